@@ -18,9 +18,10 @@ from netgraph import core
 from netgraph._settings import settings
 from netgraph.errors import FileError, LimitError, NetgraphWarning
 from netgraph.ir.declarations import declare_inputs
+from netgraph.onnx._control import NESTING_CONVERTERS
 from netgraph.onnx._files import Source, label_of, read_model
 from netgraph.onnx._fusion import fuse_layer_norms
-from netgraph.onnx._node import CONVERTERS, Node
+from netgraph.onnx._node import CONVERTERS, Converter, Node
 from netgraph.onnx._problems import listing
 from netgraph.onnx._tensors import declaration_of
 from netgraph.onnx._translation import Translation
@@ -206,10 +207,12 @@ class _Importer:
         schema = _schema(node.op_type, node.domain, opset)
         if schema is None:
             qualified = ".".join(filter(None, (node.domain, node.op_type)))
-            return self.translation.refuse(f"op {qualified}", place)
+            if qualified not in CONVERTERS or (not node.domain and onnx.defs.has(qualified)):
+                return self.translation.refuse(f"op {qualified}", place)
+            return self._convert_without_schema(CONVERTERS[qualified], node, place)
         if opset > onnx.defs.onnx_opset_version():
             return None  # refused already, and its attributes may mean anything
-        if opset < onnx.defs.get_schema(node.op_type, max(opset, _OLDEST_OPSET)).since_version:
+        if opset < _OLDEST_OPSET and _has_changed_by(_OLDEST_OPSET, schema):
             return self.translation.refuse(
                 f"{node.op_type} from before opset {_OLDEST_OPSET}", place
             )
@@ -217,23 +220,33 @@ class _Importer:
             self._infer_types(node, schema, scope)
         except (ValidationError, InferenceError, ValueError) as error:
             raise FileError(f"{place} ({node.op_type}): {_first_line(error)}") from None
-        if node.op_type in CONVERTERS and schema.since_version <= _NEWEST_OP_VERSION:
-            branch = functools.partial(self._branch, scope)
-            view = Node(node, schema, self.translation, place, branch)
-            CONVERTERS[node.op_type](view)
-            for name in sorted(view.unread):
-                view.refuse(f"with the attribute {name}")
+        converter = CONVERTERS.get(node.op_type)
+        if nesting := NESTING_CONVERTERS.get(node.op_type):
+            converter = functools.partial(nesting, subgraph=functools.partial(self._branch, scope))
+        if converter and schema.since_version <= _NEWEST_OP_VERSION:
+            _convert(converter, Node(node, schema, self.translation, place))
         elif function := self._definition(schema, node, opset):
             defaults = [each.default_value for each in schema.attributes.values()]
             self._inline(function, [each for each in defaults if each.type], node, scope)
         else:
             self.translation.refuse(f"op {node.op_type}", place)
 
+    def _convert_without_schema(self, converter: Converter, node: NodeProto, place: str) -> None:
+        view, known = Node(node, None, self.translation, place), self.translation.types
+        view.require(inputs=[0])
+        if not any(node.output):
+            raise FileError(f"{place}: it has no output")
+        if node.input[0] in known:
+            like_input = _without_shape(known[node.input[0]])
+            known.update(dict.fromkeys(filter(None, node.output), like_input))
+        _convert(converter, view)
+
     def _infer_types(self, node: NodeProto, schema: OpSchema, scope: _Scope) -> None:
         """This also checks the node against its schema."""
         known, constants = self.translation.types, self.translation.constants
+        opsets = {**scope.opsets, "": max(scope.opsets[""], schema.since_version)}
         context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(scope.opsets)
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
         if any(each.HasField("g") for each in node.attribute):
             return _check_branching(node)
         if schema.deprecated:  # ONNX neither checks nor infers these. Ours keep the input's dtype.
@@ -252,7 +265,7 @@ class _Importer:
             for name in inputs
             if name in constants and constants[name].size <= _MOST_ELEMENTS_FOR_INFERENCE
         }
-        imports = [helper.make_opsetid(*each) for each in scope.opsets.items()]
+        imports = [helper.make_opsetid(*each) for each in opsets.items()]
         try:
             inferred = infer_node_outputs(schema, node, types, data, opset_imports=imports)
         except InferenceError:
@@ -321,6 +334,12 @@ class _Importer:
             self.translation.types[target] = self.translation.types[source]
 
 
+def _convert(converter: Converter, node: Node) -> None:
+    converter(node)
+    for name in sorted(node.unread):
+        node.refuse(f"with the attribute {name}")
+
+
 def _stand_in_for(node: NodeProto) -> OperatorDef:
     """An op that no runtime has, so that the net can be described but not run."""
     inputs, outputs = filter(None, node.input), filter(None, node.output)
@@ -329,9 +348,15 @@ def _stand_in_for(node: NodeProto) -> OperatorDef:
 
 def _schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
     """Only the standard domain is supported."""
+    if op_type == "LayerNormalization" and opset:
+        opset = max(opset, 17)  # ONNX Runtime had it first, and its tools write it in any opset
     if domain or not 0 < opset < 2**31 or not onnx.defs.has(op_type, opset):
         return None
     return onnx.defs.get_schema(op_type, opset)
+
+
+def _has_changed_by(opset: int, schema: OpSchema) -> bool:
+    return onnx.defs.get_schema(schema.name, opset).since_version > schema.since_version
 
 
 def _check_branching(node: NodeProto) -> None:

@@ -7,18 +7,19 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from netgraph.errors import NetError
+from netgraph.errors import FileError, NetError
 from netgraph.ir.declarations import Declaration
 from netgraph.ir.types import FLOAT32
-from netgraph.onnx._tensors import computed_as, declaration_of
+from netgraph.onnx._tensors import computed_as, declaration_of, value_info
 from netgraph.onnx._translation import Translation
-from netgraph.proto import NetDef
 
 Converter = Callable[["Node"], None]
 CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*op_types: str) -> Callable[[Converter], Converter]:
+    """An op of another domain is named with it, as in "com.microsoft.FastGelu"."""
+
     def decorate(converter: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(op_types, converter))
         return converter
@@ -33,25 +34,27 @@ def _decoded(value: Any) -> Any:
 
 
 class Node:
-    """Inputs and outputs are blob names. An attribute that its converter never reads is refused."""
+    """Inputs and outputs are blob names. An attribute that its converter never reads is refused.
+
+    ONNX has no schema for the ops of other domains, so it neither checks them nor knows their
+    defaults or the types of their outputs. Their converters use `get`, `require` and `declare`.
+    """
 
     def __init__(
         self,
         proto: onnx.NodeProto,
-        schema: onnx.defs.OpSchema,
+        schema: onnx.defs.OpSchema | None,
         translation: Translation,
         place: str,
-        branch: Callable[[onnx.GraphProto, Sequence[str]], NetDef],
     ) -> None:
-        self.op_type, self.version = proto.op_type, schema.since_version
+        self.op_type, self.version = proto.op_type, schema.since_version if schema else 1
         self.inputs, self.outputs = list(proto.input), list(proto.output)
-        self.branch = branch
-        """Translates a subgraph into a net that writes the given blobs."""
         self.unread = {attribute.name for attribute in proto.attribute}
         self._name, self._place, self._translation = proto.name, place, translation
-        self._attributes = {name: each.default_value for name, each in schema.attributes.items()}
+        known = schema.attributes if schema else {}
+        self._attributes = {name: each.default_value for name, each in known.items()}
         self._attributes.update((each.name, each) for each in proto.attribute)
-        self.attribute_names = sorted(schema.attributes)
+        self.attribute_names = sorted(known)
 
     def __getitem__(self, name: str) -> Any:
         """An attribute, or its default in this version of the op, or None."""
@@ -60,6 +63,10 @@ class Node:
         if attribute is None or not attribute.type:
             return None
         return _decoded(onnx.helper.get_attribute_value(attribute))
+
+    def get(self, name: str, default: Any) -> Any:
+        value = self[name]
+        return default if value is None else value
 
     def attributes(self, *names: str) -> dict[str, Any]:
         return {name: self[name] for name in names}
@@ -105,6 +112,21 @@ class Node:
 
     def refuse(self, what: str) -> None:
         self._translation.refuse(f"{self.op_type} {what}", self._place)
+
+    def require(self, inputs: Sequence[int] = (), attributes: Sequence[str] = ()) -> None:
+        """Raise FileError if one of these is left out, as ONNX's checker would with a schema."""
+        missing = [f"input {index}" for index in inputs if not self.input(index)]
+        missing += [f"the attribute {name}" for name in attributes if self[name] is None]
+        if missing:
+            raise FileError(f"{self._place} ({self.op_type}): it lacks {' and '.join(missing)}")
+
+    def declare(
+        self, index: int, dtype: DTypeLike, shape: Sequence[int | str] | None = None
+    ) -> None:
+        """State an output's type. Without this it has the first input's dtype, and any shape."""
+        if blob := self.output(index):
+            declaration = Declaration(np.dtype(dtype), None if shape is None else tuple(shape))
+            self._translation.set_type(blob, value_info(blob, declaration).type)
 
     def require_dtype(self, allowed: Sequence[np.dtype], index: int = 0) -> None:
         if self.dtype(index) not in allowed:

@@ -1,4 +1,4 @@
-"""Constants, branches, and the ops that move or rearrange data."""
+"""Constants, and the ops that move or rearrange data."""
 
 import numpy as np
 import onnx
@@ -39,18 +39,6 @@ def constant_of_shape(node: Node) -> None:
         if value.size != 1:
             return node.refuse(f"with {value.size} values")
         node.emit("Expand", [node.constant(value.reshape(())), *node.inputs])
-
-
-@converts("If")
-def conditional(node: Node) -> None:
-    outputs = [name or node.temporary("unused") for name in node.outputs]
-    nets = {
-        f"{side}_net": node.branch(node[f"{side}_branch"], outputs) for side in ("then", "else")
-    }
-    ops = [op for net in nets.values() for op in net.op]
-    made = {name for op in ops for name in op.output}
-    read = dict.fromkeys(name for op in ops for name in op.input if name not in made)
-    node.emit("If", [*node.inputs, *read], outputs, **nets)
 
 
 @converts("Cast", "CastLike")
