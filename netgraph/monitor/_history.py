@@ -1,5 +1,6 @@
 """The samples of one ReportWatched op, a row per blob, in memory that does not grow."""
 
+import collections
 import dataclasses
 
 import numpy as np
@@ -10,6 +11,7 @@ from netgraph.ops.statistics.watching import Watched
 
 MOST_WINDOWS = 64
 NEVER = -1
+_CLOSE_UP, _AFTER_ONSET = 48, 12
 HUGE, LARGE, GROWTH = 1e6, 1e3, 1e3
 """Values have exploded at an RMS above HUGE, or above LARGE and GROWTH times the first sample's."""
 
@@ -24,6 +26,9 @@ class Window:
     moments: np.ndarray
     keys: np.ndarray
     counts: np.ndarray
+    least_norms: np.ndarray
+    greatest_norms: np.ndarray
+    """The extremes of one sample's L2 norm, over its finite values. NaN where there are none."""
 
     def followed_by(self, later: "Window", scratch: np.ndarray) -> "Window":
         """`scratch` has a zero for each key, and is left that way."""
@@ -34,7 +39,14 @@ class Window:
         counts, scratch[keys] = scratch[keys], 0
         moments = merge_moments(self.moments, later.moments)
         return Window(
-            self.first_step, later.last_step, self.samples + later.samples, moments, keys, counts
+            self.first_step,
+            later.last_step,
+            self.samples + later.samples,
+            moments,
+            keys,
+            counts,
+            np.fmin(self.least_norms, later.least_norms),
+            np.fmax(self.greatest_norms, later.greatest_norms),
         )
 
     def buckets(self, row: int) -> np.ndarray:
@@ -73,6 +85,11 @@ class History:
         self._samples_per_window = 1
         self._total: Window | None = None
         self.total_channels = np.zeros((0, MOMENTS))
+        self.first_norms = np.zeros(rows)
+        """The first L2 norm above zero."""
+        self.close_up: collections.deque[Window] = collections.deque(maxlen=_CLOSE_UP)
+        """Single samples, without histograms: those around the first trouble, or else the latest."""
+        self._close_up_left: int | None = None
 
     def add(self, event: Watched) -> None:
         if not np.array_equal(event.starts, self._layout.starts):  # a blob has other channels now
@@ -81,13 +98,30 @@ class History:
         leading, used = records[layout.leading], np.flatnonzero(records != 0)
         used = used[layout.keys[used] >= 0]
         self.headers, moments = leading[:, :HEADER], leading[:, HEADER:]
-        self.latest = Window(event.step, event.step, 1, moments, layout.keys[used], records[used])
+        finite = moments[:, summary.FINITE]
+        with np.errstate(over="ignore", invalid="ignore"):
+            norms = summary.root_mean_square(moments) * np.sqrt(np.where(finite, finite, np.nan))
+        self.first_norms = np.where(self.first_norms > 0, self.first_norms, norms)
+        self.latest = Window(
+            event.step, event.step, 1, moments, layout.keys[used], records[used], norms, norms
+        )
         self.latest_channels = channels = records[layout.channels]
         if self.total_channels.size:
             channels = merge_moments(self.total_channels, channels)
         self.total_channels, self._total = channels, None
         self._note_onsets(event.step, moments)
+        self._keep_close_up(self.latest)
         self._store(self.latest)
+
+    def _keep_close_up(self, sample: Window) -> None:
+        if self._close_up_left == 0:
+            return
+        self.close_up.append(dataclasses.replace(sample, keys=np.zeros(0), counts=np.zeros(0)))
+        onsets = (self.first_nan, self.first_inf, self.first_huge)
+        if self._close_up_left is not None:
+            self._close_up_left -= 1
+        elif self.windows and any((each == sample.first_step).any() for each in onsets):
+            self._close_up_left = _AFTER_ONSET
 
     def _note_onsets(self, step: int, moments: np.ndarray) -> None:
         rms = summary.root_mean_square(moments)
@@ -117,6 +151,15 @@ class History:
         if windows and windows[-1].samples < self._samples_per_window:
             sample = windows.pop().followed_by(sample, self._scratch)
         windows.append(sample)
+
+    def coarsened(self, most: int) -> list[Window]:
+        """The windows, with neighbours merged until there are at most `most`."""
+        windows = self.windows
+        while len(windows) > most:
+            pairs = zip(windows[::2], windows[1::2], strict=False)
+            odd = windows[len(windows) // 2 * 2 :]
+            windows = [a.followed_by(b, self._scratch) for a, b in pairs] + odd
+        return windows
 
     @property
     def total(self) -> Window:
