@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from netgraph._loading.nets import net_from
-from netgraph.core import Net, get_ssa
+from netgraph.core import Net
 from netgraph.errors import BlobError, FileError, NetError, NetgraphError, suggestion
 from netgraph.io.content import opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
+from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.registry import OPERATORS
 from netgraph.proto import NetDef
@@ -40,12 +41,6 @@ def require_supported(net: NetDef) -> None:
     if missing := unsupported_ops(net):
         hint = suggestion(missing[0], OPERATORS) if len(missing) == 1 else ""
         raise NetError(f"it uses op types that are not supported: {', '.join(missing)}.{hint}")
-
-
-def needed_blobs(net: NetDef) -> list[str]:
-    """What the ops read before any of them writes it, in that order."""
-    reads = (value for inputs, _ in get_ssa(net)[0] for value in inputs)
-    return list(dict.fromkeys(name for name, version in reads if version == 0))
 
 
 def read_weights(path: str) -> Net | dict[str, Any]:
@@ -98,10 +93,10 @@ class Model:
         proto = self.net.Proto()
         if proto.external_output:
             return list(dict.fromkeys(proto.external_output))
-        ssa, versions = get_ssa(proto)
-        read = {value for inputs, _ in ssa for value in inputs}
-        firsts = (outputs[0] for _, outputs in ssa if outputs and read.isdisjoint(outputs))
-        return [name for name, version in firsts if version == versions[name]]
+        steps = Dataflow(proto).steps
+        read = {write for step in steps for write in step.reads}
+        firsts = (step.writes[0] for step in steps if step.writes and read.isdisjoint(step.writes))
+        return [write.blob for write in firsts if write.is_last]
 
     def values(self) -> dict[str, Any]:
         """A copy of every blob in the workspace."""
@@ -110,7 +105,7 @@ class Model:
     def _run_init(self, path: str, init: Net) -> None:
         proto, init_proto = self.net.Proto(), init.Proto()
         made = {name for op in proto.op for name in op.output}
-        if not self.needed and made.intersection(needed_blobs(init_proto)):
+        if not self.needed and made.intersection(Dataflow(init_proto).needed()):
             raise FileError(
                 f"{self.path} only makes weights, and {path} reads them: the two look swapped. "
                 f"Try: {path} --init {self.path}"
@@ -133,7 +128,7 @@ def load_model(
     if strict:
         with blaming(path):
             require_supported(net.Proto())
-    model = Model(path, net, Workspace(), needed_blobs(net.Proto()))
+    model = Model(path, net, Workspace(), Dataflow(net.Proto()).needed())
     model.has_weights = bool(init_path or net.initializers)
     if seed is not None:
         model.workspace.seed(seed)

@@ -20,6 +20,7 @@ from netgraph.errors import FileError
 from netgraph.io.atomic import check_writable
 from netgraph.io.images import ImageOptions
 from netgraph.io.tensors import check_destination, write_tensors
+from netgraph.ir.registry import OPERATORS
 from netgraph.ir.types import TensorType
 
 _VALUES_SHOWN = 5
@@ -80,8 +81,9 @@ def _watch(job: Job, args: argparse.Namespace) -> Any:
 def _picture_options(job: Job, args: argparse.Namespace) -> ImageOptions:
     """A picture goes out in the form in which one came in."""
     given = image_options(args)
-    if any(op.type.endswith("BGRAStylizerDeprocess") for op in job.net.Proto().op):
-        given = dataclasses.replace(given, channels=given.channels or "bgra", layout="nhwc")
+    for op in job.net.Proto().op:
+        if form := OPERATORS[op.type].picture_form:
+            given = dataclasses.replace(given, channels=given.channels or form[0], layout=form[1])
     return next((fed.image for fed in job.fed.values() if fed.image), given)
 
 

@@ -1,9 +1,9 @@
-"""Which write each read of a net sees."""
+"""A net's dataflow in Caffe2's form, as numbered versions of names."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from netgraph.ir.blob import with_nested_ops
+from netgraph.ir.dataflow import Dataflow
 from netgraph.proto import NetDef
 
 Versioned: TypeAlias = tuple[str, int]
@@ -24,14 +24,10 @@ def get_ssa(net: Any, blob_versions: dict[str, int] | None = None) -> tuple[Ssa,
     for name in net_def.external_input:
         versions.setdefault(name, 0)
     ssa: Ssa = []
-    for op in net_def.op:
-        reads, writes = list(op.input), list(op.output)
-        for inner in list(with_nested_ops(op))[1:]:
-            reads += [name for name in inner.input if name not in reads and name not in writes]
-            writes += [name for name in inner.output if name not in writes]
-        inputs = [(name, versions.setdefault(name, 0)) for name in reads]
-        versions.update((name, versions.get(name, 0) + 1) for name in writes)
-        ssa.append((inputs, [(name, versions[name]) for name in writes]))
+    for _, reads, writes in Dataflow(net_def).steps:
+        inputs = [(each.blob, versions.setdefault(each.blob, 0)) for each in reads]
+        versions.update((each.blob, versions.get(each.blob, 0) + 1) for each in writes)
+        ssa.append((inputs, [(each.blob, versions[each.blob]) for each in writes]))
     return ssa, versions
 
 

@@ -1,11 +1,12 @@
 """References to blobs, and the blob names that an op mentions."""
 
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from netgraph.errors import NetError, suggestion
 from netgraph.ir.arguments import nested_nets
+from netgraph.ir.operator import Operator
 from netgraph.ir.registry import OPERATORS
 from netgraph.proto import NetDef, OperatorDef
 
@@ -112,6 +113,22 @@ class BlobReference:
         return sorted({*super().__dir__(), *OPERATORS})
 
 
+def patterns_of(blobs: Any) -> list[str]:
+    """One name or glob, or several."""
+    if isinstance(blobs, str | bytes | BlobReference):
+        blobs = [blobs]
+    given = list(blobs) if isinstance(blobs, Iterable) else [blobs]
+    for each in given:
+        if not isinstance(each, str | bytes | BlobReference):
+            raise NetError(f"Blobs are chosen by name or glob, not by a {type(each).__name__}.")
+    return [str(BlobReference(each)) for each in given]
+
+
+def shares_names(op: OperatorDef) -> bool:
+    """Whether a name in the op's nested nets is the blob of that name in the net around it."""
+    return op.type != "Do" and not OPERATORS.get(op.type, Operator).has_private_names
+
+
 def with_nested_ops(op: OperatorDef) -> Iterator[OperatorDef]:
     """An op, then every op of the nets inside it."""
     yield op
@@ -128,7 +145,7 @@ def all_ops(net: NetDef) -> Iterator[OperatorDef]:
 def rename_in_op(op: OperatorDef, rename: Callable[[str], str]) -> None:
     for names in (op.input, op.output, op.control_input):
         names[:] = map(rename, list(names))
-    if op.type != "Do":  # its net has names of its own
+    if shares_names(op):
         for net in nested_nets(op):
             rename_in_net(net, rename)
 

@@ -11,6 +11,7 @@ from netgraph._modeling import (
     parameter_sharing_context,
     update_initializer,
 )
+from netgraph.ir.dataflow import Write
 from netgraph.modifiers._base import NetModifier
 from netgraph.modifiers._clipping import GradientClipping
 from netgraph.modifiers._data_parallel import DataParallel, MergeAcrossRanks
@@ -24,7 +25,6 @@ from netgraph.modifiers._results import (
     GetEntryFromBlobs,
 )
 from netgraph.modifiers._watching import CheckFinite, LogBlobs, NormalizeBlobs, WatchBlobs
-from netgraph.modifiers._writes import Write
 from netgraph.ops.statistics.finite import NonFiniteError
 
 __all__ = [

@@ -9,9 +9,9 @@ import numpy as np
 
 from netgraph.errors import BlobError, GradientError, NetError, NetgraphWarning, suggestion
 from netgraph.ir.backward import GradientSlice
+from netgraph.ir.blob import patterns_of
 from netgraph.modifiers._base import NetModifier
 from netgraph.modifiers._editor import NetEditor
-from netgraph.modifiers._writes import patterns_of
 
 _Add = Callable[..., Any]
 _JOINING_RANKS = ("FinishAllreduce", "Allgather")

@@ -9,11 +9,11 @@ from typing import Any
 
 from netgraph import core
 from netgraph.errors import NetError
-from netgraph.ir.blob import all_ops
+from netgraph.ir.blob import all_ops, patterns_of
+from netgraph.ir.dataflow import Write, is_probe
 from netgraph.modifiers._base import NetModifier, whole_number
 from netgraph.modifiers._editor import NetEditor
 from netgraph.modifiers._watching import arguments_of
-from netgraph.modifiers._writes import Write, is_probe, patterns_of
 from netgraph.proto import NetDef
 
 _BYTES_PER_ELEMENT = 4

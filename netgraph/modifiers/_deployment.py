@@ -6,11 +6,10 @@ from typing import Any
 from netgraph import core
 from netgraph.errors import NetError
 from netgraph.ir.arguments import make_argument, nested_nets
-from netgraph.ir.blob import all_ops
+from netgraph.ir.blob import all_ops, patterns_of
 from netgraph.ir.registry import HINTS, OPERATORS, argument_fields
 from netgraph.modifiers._base import NetModifier
 from netgraph.modifiers._editor import NetEditor
-from netgraph.modifiers._writes import patterns_of
 from netgraph.proto import NetDef, OperatorDef
 
 _DEVICE_COPIES = ("CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput")

@@ -6,9 +6,10 @@ from typing import Any
 
 from netgraph import core, schema
 from netgraph.errors import NetError
-from netgraph.ir.blob import BlobReference
+from netgraph.ir.blob import BlobReference, patterns_of
+from netgraph.ir.dataflow import Dataflow, Place, Read, Write, is_probe
 from netgraph.ir.origin import PROBE
-from netgraph.modifiers._writes import Place, Read, Write, Writes, is_probe, patterns_of
+from netgraph.modifiers._selection import select
 from netgraph.proto import DeviceOption, OperatorDef
 
 
@@ -31,7 +32,7 @@ class NetEditor:
         self.net, self.init_net, self.grad_map = net, init_net, grad_map
         self._devices = {str(blob): option for blob, option in (blob_to_device or {}).items()}
         self._recording, self._observing = modify_output_record, observing
-        self._writes = Writes(net.Proto())
+        self._flow = Dataflow(net.Proto())
         self._taken = net.UsedBlobNames().union(net.initializers)
         if init_net is not None:
             self._taken |= init_net.UsedBlobNames()
@@ -44,19 +45,19 @@ class NetEditor:
     @property
     def writes(self) -> Sequence[Write]:
         """Every value, in the order of the net. Nested nets are included."""
-        return self._writes.all
+        return self._flow.writes
 
     @property
     def ops(self) -> Sequence[OperatorDef]:
         """Every op, nested ones included."""
-        return self._writes.ops
+        return self._flow.ops
 
     def select(self, blobs: Any, last: bool = False) -> list[Write]:
         """Each value of the blobs with these names or globs; with `last`, the final one of each.
 
         An exact name wins over a glob. A name or glob that matches nothing is an error.
         """
-        return self._writes.select(patterns_of(blobs), last)
+        return select(self.writes, patterns_of(blobs), last)
 
     def new_name(self, wanted: str) -> str:
         """`wanted` in the current name scope, with a number added if the name is in use."""
@@ -121,11 +122,11 @@ class NetEditor:
             self._fields.append((str(blob), schema.Scalar(dtype, BlobReference(blob, self.net))))
 
     def _place_of(self, op: OperatorDef) -> Place:
-        if id(op) not in self._writes.places:
+        if id(op) not in self._flow.places:
             raise NetError(
                 f"That {getattr(op, 'type', type(op).__name__)} is not an op of the net."
             )
-        return self._writes.places[id(op)]
+        return self._flow.places[id(op)]
 
     def _add(
         self,

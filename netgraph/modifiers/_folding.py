@@ -8,12 +8,12 @@ import numpy as np
 from netgraph import core
 from netgraph.errors import NetError, RunError
 from netgraph.io.fills import add_fills
+from netgraph.ir.dataflow import Write
 from netgraph.ir.operator import Effect
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.modifiers._base import NetModifier, as_net, restored_on_error
 from netgraph.modifiers._deployment import forget_unused, remove_from_init_net
 from netgraph.modifiers._editor import NetEditor
-from netgraph.modifiers._writes import Write
 from netgraph.proto import OperatorDef
 from netgraph.workspace import Workspace
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from netgraph import core
 from netgraph.errors import NetError
+from netgraph.ir.blob import patterns_of
 from netgraph.modifiers._base import NetModifier, whole_number
 from netgraph.modifiers._editor import NetEditor
-from netgraph.modifiers._writes import patterns_of
 
 _Add = Callable[..., Any]
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from netgraph.errors import NetError
 from netgraph.ir.arguments import argument_value
+from netgraph.ir.blob import patterns_of
+from netgraph.ir.dataflow import Write, is_probe, real_readers
 from netgraph.modifiers._base import NetModifier, whole_number
 from netgraph.modifiers._editor import NetEditor
-from netgraph.modifiers._writes import Write, is_probe, patterns_of, real_readers
 from netgraph.proto import OperatorDef
 
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from netgraph import core
 from netgraph import workspace as workspaces
 from netgraph.io.atomic import PathLike
+from netgraph.ir.dataflow import is_probe
 from netgraph.modifiers import NetEditor, WatchBlobs, Write
 from netgraph.modifiers._base import as_net, whole_number
-from netgraph.modifiers._writes import is_probe
 from netgraph.monitor._findings import Finding
 from netgraph.monitor._monitor import Monitor
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.ir.dataflow import Write, real_readers
 from netgraph.ir.origin import Origin
-from netgraph.modifiers._writes import Write, real_readers
 from netgraph.monitor._history import NEVER
 from netgraph.monitor._series import NetMap, Series, op_of
 

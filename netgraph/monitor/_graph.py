@@ -5,7 +5,7 @@ import html
 import itertools
 from collections.abc import Mapping
 
-from netgraph.modifiers._writes import Write, is_probe
+from netgraph.ir.dataflow import Write, is_probe
 from netgraph.monitor._series import NetMap
 
 _COLUMN, _LANE, _WIDTH, _HEIGHT, _MARGIN = 116, 46, 98, 32, 14

@@ -10,8 +10,8 @@ from netgraph import workspace as workspaces
 from netgraph.errors import BlobError, NetError, RunError, suggestion
 from netgraph.io import mpi
 from netgraph.io.atomic import PathLike, atomic_write, check_writable
+from netgraph.ir.blob import patterns_of
 from netgraph.modifiers._base import as_net
-from netgraph.modifiers._writes import patterns_of
 from netgraph.monitor import _terminal
 from netgraph.monitor._findings import Finding, findings_of
 from netgraph.monitor._history import History

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from netgraph.io.mpi import World
+from netgraph.ir.dataflow import Write
 from netgraph.modifiers._data_parallel import replicated
-from netgraph.modifiers._writes import Write
 from netgraph.monitor._findings import Finding
 from netgraph.monitor._series import NetMap, op_type_of
 from netgraph.ops.collective import Drifted

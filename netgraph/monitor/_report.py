@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.modifiers._writes import Write
+from netgraph.ir.dataflow import Write
 from netgraph.monitor import _graph
 from netgraph.monitor._findings import Finding, op_in_words
 from netgraph.monitor._series import NetMap, Series

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netgraph.ir.dataflow import Dataflow, Write, real_readers
 from netgraph.modifiers._watching import is_weight
-from netgraph.modifiers._writes import Write, Writes, real_readers
 from netgraph.monitor._history import History
 from netgraph.ops.statistics.summary import Statistics
 from netgraph.proto import NetDef, OperatorDef
@@ -17,8 +17,8 @@ class NetMap:
 
     def __init__(self, net: NetDef) -> None:
         self.name = net.name
-        writes = Writes(net)
-        self.writes, self.ops = writes.all, writes.ops
+        flow = Dataflow(net)
+        self.writes, self.ops = flow.writes, flow.ops
         self.order = {write: position for position, write in enumerate(self.writes)}
         self.watched = {w.blob: w.sources[0] for w in self.writes if w.op and w.op.type == "Watch"}
         """The write that each record is of."""

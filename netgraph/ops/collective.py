@@ -110,6 +110,7 @@ class StartAllreduce(_Summing):
     """Starts an Allreduce and lets the net go on. FinishAllreduce takes the ticket"""
 
     signature = "X+ -> ticket"
+    bookkeeping = ("ticket",)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         self._types(inputs)

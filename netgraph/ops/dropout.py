@@ -75,6 +75,7 @@ class Dropout(_Dropout):
     """
 
     signature = "X -> Y, mask?"
+    bookkeeping = ("mask",)
 
     @property
     def is_repeatable(self) -> bool:

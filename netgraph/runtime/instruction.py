@@ -8,6 +8,7 @@ import netgraph.ops  # noqa: F401 (fills the registry)
 from netgraph._settings import settings
 from netgraph.errors import LimitError, NetError, NetgraphWarning, suggestion
 from netgraph.ir.arguments import nested_nets
+from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.operator import Operator
 from netgraph.ir.origin import PROBE, Origin
 from netgraph.ir.registry import OPERATORS, parse_operator
@@ -51,14 +52,15 @@ def parse_net(net: NetDef) -> list[Instruction]:
         hint = suggestion(str(missing[0]), OPERATORS) if len(missing) == 1 else ""
         raise NetError(f"Unknown or unsupported op types: {', '.join(map(str, missing))}.{hint}")
     instructions, ignored, probes = [], set[str](), 0
-    for index, op in enumerate(net.op):
-        option, inner = DeviceOption(), list(_ops_within(op))
+    for index, step in enumerate(Dataflow(net).steps):
+        op, option = step.op, DeviceOption()
         option.CopyFrom(op.device_option if op.HasField("device_option") else net.device_option)
-        writes = tuple(name for each in inner for name in each.output)
-        reads = (*op.input, *(name for each in inner for name in each.input), *writes)
+        writes = tuple(each.blob for each in step.writes)
+        # What a nested net may leave unwritten can also be left from an earlier run.
+        reads = tuple(each.blob for each in step.reads + [w for w in step.writes if w._is_joined])
         parsed = parse_operator(op, index, ignored.add)
         instructions.append(
-            Instruction(parsed, Origin.of(op, index, probes), option, reads, (*op.output, *writes))
+            Instruction(parsed, Origin.of(op, index, probes), option, reads, writes)
         )
         probes += op.name == PROBE
     for notice in sorted(ignored):

@@ -191,6 +191,7 @@ class GivenTensorStringFill(HostOperator):
     values: tuple[bytes, ...] = ()
     shape: tuple[int, ...] = ()
     signature = "-> Y"
+    bookkeeping = ("Y",)
 
     def __post_init__(self) -> None:
         possible = len(self.shape) <= MAX_RANK and all(0 <= n < 1 << 31 for n in self.shape)

@@ -147,6 +147,7 @@ class LRN(_Lrn):
     """
 
     signature = "X -> Y, scale?"
+    bookkeeping = ("scale",)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         common_dtype(inputs)

@@ -40,6 +40,7 @@ class AtomicIter(Iter):
     """iter = iter + 1. The mutex is accepted for Caffe2's nets, and no lock is taken."""
 
     signature = "mutex, iter -> iter"
+    bookkeeping = ("mutex",)
     in_place = [(1, 0)]
 
     @classmethod
@@ -55,6 +56,7 @@ class CreateMutex(Operator):
     """An empty tensor, to stand for AtomicIter's mutex."""
 
     signature = " -> mutex"
+    bookkeeping = ("mutex",)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         return [TensorType([0], UINT8)]

@@ -38,6 +38,7 @@ class Concat(_Joining):
     """
 
     signature = "X+ -> Y, sizes?"
+    bookkeeping = ("sizes",)
     ignored_args = ["split"]
 
     def _parts(self, inputs: Sequence[Any]) -> tuple[int, list[Shape]]:

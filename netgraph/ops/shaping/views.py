@@ -54,6 +54,7 @@ class Reshape(_Reshaping):
 
     shape: tuple[int, ...] | None = None
     signature = "X, shape? -> Y, old_shape?"
+    bookkeeping = ("old_shape",)
 
     def new_shape(self, x: Any, given: Any = None) -> Sequence[int]:
         one_shape = (given is None) != (self.shape is None)

@@ -103,6 +103,7 @@ class StylizerDeprocess(Operator):
     """From (N, 3, H, W) floats to (N, H, W, 4) bytes: `floor(clip(X + mean, 0, 255))`, then 255."""
 
     signature = "X, mean -> Y"
+    picture_form = ("bgra", "nhwc")
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         x, mean = inputs
