@@ -15,18 +15,19 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import parse_operator, register
 from netgraph.ir.types import FLOAT32, FLOAT64, INDICES, TensorType, require_scalar
+from netgraph.ops.optimizers import learning_rate_reference
 from netgraph.ops.primitives import elementwise, reshape
 from netgraph.proto import Argument, OperatorDef
 
-Policy: TypeAlias = Callable[["LearningRate", Any, Any], Any]
-"""`(op, iteration, xp) -> multiplier`, on `Expr`s with `xp` as `ir.expr`, or on NumPy's floats."""
+Policy: TypeAlias = Callable[["LearningRate", Any], Any]
+"""`(op, iteration) -> multiplier`, as expressions."""
 
 
-def _pieces(i: Any, xp: Any, *pieces: tuple[float, Any], last: Any) -> Any:
+def _pieces(i: Any, *pieces: tuple[float, Any], last: Any) -> Any:
     """The value of the first (end, value) whose end lies beyond `i`, or else `last`."""
     result = 0 * i + last
     for end, value in reversed(pieces):
-        result = xp.where(i < end, value, result)
+        result = expr.where(i < end, value, result)
     return result
 
 
@@ -34,98 +35,100 @@ def _ramp(i: Any, start: float, end: float, length: int) -> Any:
     return start + (end - start) * i / max(length, 1)
 
 
-def _inv(op: "LearningRate", i: Any, xp: Any) -> Any:
-    return xp.power(1 + op.gamma * i, -op.power)
+def _inv(op: "LearningRate", i: Any) -> Any:
+    return expr.power(1 + op.gamma * i, -op.power)
 
 
-def _hill(op: "LearningRate", i: Any, xp: Any) -> Any:
-    fall = xp.maximum(_inv(op, xp.maximum(i - op.num_iter, 0), xp), op.end_multiplier)
-    return _pieces(i, xp, (op.num_iter, _ramp(i, op.start_multiplier, 1, op.num_iter)), last=fall)
+def _hill(op: "LearningRate", i: Any) -> Any:
+    fall = expr.maximum(_inv(op, expr.maximum(i - op.num_iter, 0)), op.end_multiplier)
+    return _pieces(i, (op.num_iter, _ramp(i, op.start_multiplier, 1, op.num_iter)), last=fall)
 
 
-def _slope(op: "LearningRate", i: Any, xp: Any) -> Any:
+def _slope(op: "LearningRate", i: Any) -> Any:
     line = _ramp(i - op.num_iter_1, op.multiplier_1, op.multiplier_2, op.num_iter_2 - op.num_iter_1)
-    return _pieces(i, xp, (op.num_iter_1, op.multiplier_1), last=xp.maximum(line, op.multiplier_2))
+    return _pieces(i, (op.num_iter_1, op.multiplier_1), last=expr.maximum(line, op.multiplier_2))
 
 
-def _alter(op: "LearningRate", i: Any, xp: Any) -> Any:
+def _alter(op: "LearningRate", i: Any) -> Any:
     first = op.active_period if op.active_first else op.inactive_period
     phase = i % (op.active_period + op.inactive_period)
-    return _pieces(phase, xp, (first, float(op.active_first)), last=float(not op.active_first))
+    return _pieces(phase, (first, float(op.active_first)), last=float(not op.active_first))
 
 
-def _cyclical(op: "LearningRate", i: Any, xp: Any) -> Any:
-    cycles = xp.floor(i / (2 * op.stepsize))
+def _cyclical(op: "LearningRate", i: Any) -> Any:
+    cycles = expr.floor(i / (2 * op.stepsize))
     height = 1 - abs(i / op.stepsize - 2 * cycles - 1)
     peak = abs((0.005 if op.max_lr is None else op.max_lr) / op.base_lr) if op.base_lr else 0
-    return 1 + (peak - 1) * height * xp.power(op.decay, cycles)
+    return 1 + (peak - 1) * height * expr.power(op.decay, cycles)
 
 
-def _cosine(op: "LearningRate", i: Any, xp: Any) -> Any:
+def _cosine(op: "LearningRate", i: Any) -> Any:
     if op.t_mult == 1:
-        restarts = xp.floor(i / op.period_)
+        restarts = expr.floor(i / op.period_)
         phase = i / op.period_ - restarts
     else:
         grown = 1 + i / op.period_ * (op.t_mult - 1)
         # The small term keeps rounding from putting a restart one iteration late.
-        restarts = xp.floor(xp.log(grown) / math.log(op.t_mult) + 1e-12)
-        phase = (grown / xp.power(op.t_mult, restarts) - 1) / (op.t_mult - 1)
+        restarts = expr.floor(expr.log(grown) / math.log(op.t_mult) + 1e-12)
+        phase = (grown / expr.power(op.t_mult, restarts) - 1) / (op.t_mult - 1)
     span = (0.5 if op.max_lr is None else op.max_lr) - op.min_lr
-    return (op.min_lr + span * (1 + xp.cos(math.pi * phase)) / 2) * xp.power(op.lr_shrink, restarts)
+    return (op.min_lr + span * (1 + expr.cos(math.pi * phase)) / 2) * expr.power(
+        op.lr_shrink, restarts
+    )
 
 
 def _after_warmup(policy: Policy) -> Policy:
-    def warmed(op: "LearningRate", i: Any, xp: Any) -> Any:
+    def warmed(op: "LearningRate", i: Any) -> Any:
         low, flat = op.start_warmup_multiplier, op.constant_warmup_num_iter
         end = flat + op.linear_warmup_num_iter
         rise = _ramp(i - flat, low, 1, op.linear_warmup_num_iter)
-        return _pieces(i, xp, (flat, low), (end, rise), last=policy(op, xp.maximum(i - end, 0), xp))
+        return _pieces(i, (flat, low), (end, rise), last=policy(op, expr.maximum(i - end, 0)))
 
     return warmed
 
 
-def _late_cyclical(op: "LearningRate", i: Any, xp: Any) -> Any:
+def _late_cyclical(op: "LearningRate", i: Any) -> Any:
     plain = dataclasses.replace(
         op, max_lr=op.cyclical_max_lr, stepsize=op.cyclical_step_size, decay=op.cyclical_decay
     )
-    return _cyclical(plain, i, xp)
+    return _cyclical(plain, i)
 
 
-def _late_cosine(op: "LearningRate", i: Any, xp: Any) -> Any:
+def _late_cosine(op: "LearningRate", i: Any) -> Any:
     names = ("min_lr", "max_lr", "t_mult", "lr_shrink")
     given = {name: getattr(op, f"cosine_{name}") for name in names}
-    return _cosine(dataclasses.replace(op, period_=op.cosine_period, **given), i, xp)
+    return _cosine(dataclasses.replace(op, period_=op.cosine_period, **given), i)
 
 
-def _composite(op: "LearningRate", i: Any, xp: Any) -> Any:
-    *values, last = (part.lr_scale * part.multiplier_at(i, xp) for part in op.sub_policies())
+def _composite(op: "LearningRate", i: Any) -> Any:
+    *values, last = (part.lr_scale * part.multiplier_at(i) for part in op.sub_policies())
     ends = (total + 1 for total in itertools.accumulate(op.sub_policy_num_iters))
-    return _pieces(i, xp, *zip(ends, values, strict=False), last=last)
+    return _pieces(i, *zip(ends, values, strict=False), last=last)
 
 
 # Each policy, and the arguments that it needs to be above 0.
 _POLICIES: dict[str, tuple[Policy, str]] = {
-    "fixed": (lambda op, i, xp: 0 * i + 1, ""),
-    "step": (lambda op, i, xp: xp.power(op.gamma, xp.floor(i / op.stepsize)), "gamma stepsize"),
-    "exp": (lambda op, i, xp: xp.power(op.gamma, i), "gamma"),
+    "fixed": (lambda op, i: 0 * i + 1, ""),
+    "step": (lambda op, i: expr.power(op.gamma, expr.floor(i / op.stepsize)), "gamma stepsize"),
+    "exp": (lambda op, i: expr.power(op.gamma, i), "gamma"),
     "inv": (_inv, "gamma power"),
     "poly": (
-        lambda op, i, xp: xp.power(xp.maximum(1 - i / op.max_iter, 0), op.power),
+        lambda op, i: expr.power(expr.maximum(1 - i / op.max_iter, 0), op.power),
         "max_iter power",
     ),
     "linearWarmup": (
-        lambda op, i, xp: _pieces(
-            i, xp, (op.num_iter, _ramp(i, op.start_multiplier, 1, op.num_iter)), last=1
+        lambda op, i: _pieces(
+            i, (op.num_iter, _ramp(i, op.start_multiplier, 1, op.num_iter)), last=1
         ),
         "",
     ),
-    "constantWarmup": (lambda op, i, xp: _pieces(i, xp, (op.num_iter, op.multiplier), last=1), ""),
+    "constantWarmup": (lambda op, i: _pieces(i, (op.num_iter, op.multiplier), last=1), ""),
     "pieceWarmup": (
-        lambda op, i, xp: _pieces(i, xp, (op.n1, op.m1), (op.n2, op.m2), last=op.m3),
+        lambda op, i: _pieces(i, (op.n1, op.m1), (op.n2, op.m2), last=op.m3),
         "",
     ),
     "gate": (
-        lambda op, i, xp: _pieces(i, xp, (op.num_iter, op.multiplier_1), last=op.multiplier_2),
+        lambda op, i: _pieces(i, (op.num_iter, op.multiplier_1), last=op.multiplier_2),
         "",
     ),
     "hill": (_hill, "gamma power"),
@@ -133,7 +136,7 @@ _POLICIES: dict[str, tuple[Policy, str]] = {
     "alter": (_alter, "active_period inactive_period"),
     "cyclical": (_cyclical, "stepsize"),
     "cosine": (_cosine, "period_ t_mult"),
-    "constantThenLinearWarmup": (_after_warmup(lambda op, i, xp: 1), ""),
+    "constantThenLinearWarmup": (_after_warmup(lambda op, i: 1), ""),
     "compositeCyclical": (
         _after_warmup(_late_cyclical),
         "cyclical_step_size",
@@ -243,8 +246,8 @@ class LearningRate(Operator):
             parts.append(parse_operator(op))
         return parts
 
-    def multiplier_at(self, iteration: Any, xp: Any) -> Any:
-        return _POLICIES[self.policy][0](self, iteration, xp)
+    def multiplier_at(self, iteration: Any) -> Any:
+        return _POLICIES[self.policy][0](self, iteration)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         require_scalar("iter", inputs[0], INDICES)
@@ -252,13 +255,15 @@ class LearningRate(Operator):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         def rate(count: Any) -> Any:
-            multiplier = self.multiplier_at(expr.cast(count, FLOAT64), expr)
+            multiplier = self.multiplier_at(expr.cast(count, FLOAT64))
             return expr.cast(self.base_lr * multiplier, FLOAT32)
 
         return [elementwise(graph, rate, reshape(graph, inputs[0], ()))]
 
     def reference(self, iteration: Any) -> Any:
-        return np.array(self.base_lr * self.multiplier_at(float(iteration.item()), np), FLOAT32)
+        return np.array(
+            self.base_lr * learning_rate_reference.multiplier(self, iteration.item()), FLOAT32
+        )
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from netgraph import NetError, core, workspace
+from netgraph.ir.registry import parse_operator
 
 WARMUP = {
     "start_warmup_multiplier": 0.2,
@@ -61,6 +62,11 @@ def test_schedule(policy, args, multipliers):
     for multiplier in multipliers:
         workspace.RunNet(net)
         assert workspace.FetchBlob("lr") == pytest.approx(-2 * multiplier, rel=1e-5)
+    op = parse_operator(net.Proto().op[0])
+    for iteration in np.arange(40)[:, None]:
+        workspace.FeedBlob("iter", iteration)
+        workspace.RunNet(net)
+        assert workspace.FetchBlob("lr") == pytest.approx(op.reference(iteration), rel=1e-5)
 
 
 def test_a_typo_in_a_sub_policy_is_caught():
