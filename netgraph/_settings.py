@@ -19,6 +19,8 @@ class Settings:
     """Fuse and fold ops, and reuse memory."""
     winograd: bool = True
     """Allow Winograd convolution, which is faster and rounds a little more."""
+    round_16_bit: bool = True
+    """Round each op's float16 or bfloat16 result. Without it, the next op reads the float32 one."""
     guard: bool = False
     """Poison fresh tensors, surround them with guard bytes, and check those after each run."""
     cuda_strict: bool = False

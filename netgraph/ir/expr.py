@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netgraph.errors import InputError
-from netgraph.ir.types import BOOL
+from netgraph.ir.types import BOOL, COMPACT, computed_as
 
 Operand: TypeAlias = "Expr | float | int | bool | np.generic"
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -71,15 +71,24 @@ def constant(value: Any, dtype: DTypeLike) -> Expr:
         return Expr("const", kind, detail=kind.type(value))
 
 
-def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+def _shared_dtype(operands: tuple[Operand, ...]) -> np.dtype:
     dtypes = {each.dtype for each in operands if isinstance(each, Expr)}
     if len(dtypes) != 1:
         raise TypeError(f"operands need exactly one dtype among them, not {dtypes}")
-    (dtype,) = dtypes
+    return dtypes.pop()
+
+
+def _unify(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    dtype = _shared_dtype(operands)
     return tuple(each if isinstance(each, Expr) else constant(each, dtype) for each in operands)
 
 
 def _apply(op: str, *operands: Operand) -> Expr:
+    dtype = _shared_dtype(operands)
+    if dtype in COMPACT:
+        wide = computed_as(dtype)
+        result = _apply(op, *(cast(x, wide) if isinstance(x, Expr) else x for x in operands))
+        return result if op in COMPARISONS else cast(result, dtype)
     unified = _unify(operands)
     return Expr(op, BOOL if op in COMPARISONS else unified[0].dtype, unified)
 
@@ -109,7 +118,7 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def cast(x: Expr, dtype: DTypeLike) -> Expr:
-    """Convert as C does. float16 is for storage only: cast it before doing arithmetic."""
+    """Convert as C does. Arithmetic on a compact dtype, such as float16, rounds at every step."""
     return x if x.dtype == dtype else Expr("cast", np.dtype(dtype), (x,))
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -20,7 +21,30 @@ INTEGERS = tuple(np.dtype(code) for code in ("i4", "i8", "i1", "i2", "u1", "u2",
 NUMBERS = FLOATS + INTEGERS
 MAX_RANK = 32
 
-# Caffe2 has no uint32 or uint64. Ours take codes far from its own.
+BFLOAT16, FLOAT8_E8M0 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e8m0fnu)
+HALVES = (FLOAT16, BFLOAT16)
+# The keys are ONNX's codes. Each element takes a byte.
+_SMALL_FLOATS: dict[int, np.dtype] = {
+    17: np.dtype(ml_dtypes.float8_e4m3fn),
+    18: np.dtype(ml_dtypes.float8_e4m3fnuz),
+    19: np.dtype(ml_dtypes.float8_e5m2),
+    20: np.dtype(ml_dtypes.float8_e5m2fnuz),
+    23: np.dtype(ml_dtypes.float4_e2m1fn),
+    24: FLOAT8_E8M0,
+    27: np.dtype(ml_dtypes.float6_e2m3fn),
+    28: np.dtype(ml_dtypes.float6_e3m2fn),
+}
+_SMALL_INTEGERS: dict[int, np.dtype] = {
+    21: np.dtype(ml_dtypes.uint4),
+    22: np.dtype(ml_dtypes.int4),
+    25: np.dtype(ml_dtypes.uint2),
+    26: np.dtype(ml_dtypes.int2),
+}
+SMALL_FLOATS, SMALL_INTEGERS = tuple(_SMALL_FLOATS.values()), tuple(_SMALL_INTEGERS.values())
+COMPACT = frozenset(HALVES + SMALL_FLOATS + SMALL_INTEGERS)
+"""The dtypes that are only stored: arithmetic on them is done in `computed_as`."""
+
+# The dtypes that Caffe2 lacks take codes far from its own.
 DTYPE_OF_CODE: dict[int, np.dtype] = {
     TensorProto.FLOAT: FLOAT32,
     TensorProto.INT32: INT32,
@@ -34,6 +58,8 @@ DTYPE_OF_CODE: dict[int, np.dtype] = {
     TensorProto.DOUBLE: FLOAT64,
     101: np.dtype("u4"),
     102: np.dtype("u8"),
+    116: BFLOAT16,
+    **{100 + code: dtype for code, dtype in (_SMALL_FLOATS | _SMALL_INTEGERS).items()},
 }
 CODE_OF_DTYPE = {dtype: code for code, dtype in DTYPE_OF_CODE.items()}
 
@@ -43,6 +69,23 @@ def dtype_of_code(code: int) -> np.dtype:
     if code not in DTYPE_OF_CODE:
         raise NetError(f"data type {code} is not a numeric type that netgraph supports")
     return DTYPE_OF_CODE[code]
+
+
+def is_float(dtype: np.dtype) -> bool:
+    """NumPy's `kind` does not say so of bfloat16 and the floats of one byte."""
+    return dtype.kind == "f" or dtype == BFLOAT16 or dtype in SMALL_FLOATS
+
+
+def computed_as(dtype: np.dtype) -> np.dtype:
+    """float32 or int32 for a compact dtype, which holds all its values; or else the dtype itself."""
+    if dtype not in COMPACT:
+        return dtype
+    return INT32 if dtype in SMALL_INTEGERS else FLOAT32
+
+
+def stored_as(dtype: np.dtype) -> np.dtype:
+    """Kernels hold a compact dtype as its bits."""
+    return np.dtype(f"u{dtype.itemsize}") if dtype in COMPACT else dtype
 
 
 class ValuesUnknown(Exception):

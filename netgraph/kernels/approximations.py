@@ -83,21 +83,4 @@ def erf(x: Any) -> Any:
     return where(abs(x) < 0.75, series, where(x < 0, -size, size))
 
 
-def widen_half(bits: Any) -> Any:
-    """The float32 for a float16's bits, held in an int32."""
-    magnitude = bits & 0x7FFF
-    normal = (magnitude << 13) + where(magnitude >= 0x7C00, magnitude * 0 + (224 << 23), 112 << 23)
-    denormal = bitcast(cast(magnitude, FLOAT32) * 2.0**-24, INT32)
-    return bitcast(where(magnitude < 0x400, denormal, normal) | ((bits & 0x8000) << 16), FLOAT32)
-
-
-def narrow_to_half(x: Any) -> Any:
-    """The bits, in an int32, of the nearest float16."""
-    bits = bitcast(abs(x), INT32)
-    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
-    denormal = bitcast(abs(x) + 0.5, INT32) - (126 << 23)
-    magnitude = where(x != x, 0x7E00, where(abs(x) < 2.0**-14, denormal, minimum(normal, 0x7C00)))
-    return magnitude | ((bitcast(x, INT32) >> 16) & 0x8000)
-
-
 FLOAT32_FUNCTIONS = {each.__name__: each for each in (exp, expm1, log, log1p, tanh, erf)}

@@ -8,9 +8,21 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from netgraph.ir.formula import ScalarFunction, trace
-from netgraph.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
+from netgraph.ir.types import (
+    BOOL,
+    COMPACT,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT8,
+    stored_as,
+)
 from netgraph.kernels import approximations
+from netgraph.kernels.conversions import from_compact, to_compact
 from netgraph.kernels.loops import loop
+from netgraph.kernels.target import FEATURES, IS_ARM
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -25,10 +37,11 @@ _FLOAT_INSTRUCTIONS = {
 _INTEGER_INSTRUCTIONS = {"and": "and_", "or": "or_", "not": "not_"}
 _LLVM_FUNCTIONS = {"abs": "fabs", "fma": "fmuladd"}
 _LIBM_ONLY = ("expm1", "log1p", "tanh", "erf")
+_CONVERTS_FLOAT16 = IS_ARM or "+f16c" in FEATURES.split(",")
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
-    """In a register, a bool is one bit and a float16 is its bit pattern."""
+    """In a register, a bool is one bit and a compact dtype is its bit pattern."""
     if dtype in (FLOAT32, FLOAT64):
         return ir.FloatType() if dtype == FLOAT32 else ir.DoubleType()
     return I1 if dtype == BOOL else ir.IntType(8 * dtype.itemsize)
@@ -70,8 +83,7 @@ class Lanes:
         return (f"v{self.width}" if self.width else "") + element_type(dtype).intrinsic_name
 
     def constant(self, value: Any, dtype: np.dtype) -> Any:
-        scalar = np.asarray(value, dtype)
-        number = scalar.view("i2").item() if dtype == FLOAT16 else scalar.item()
+        number = np.asarray(value, dtype).view(stored_as(dtype)).item()
         element = element_type(dtype)(int(number) if dtype == BOOL else number)
         return self.type(dtype)([element] * self.width) if self.width else element
 
@@ -162,8 +174,6 @@ class Lanes:
                 made.append(self.cast(operands[0], source, step.dtype))
             elif step.op == "bitcast":
                 made.append(self.builder.bitcast(operands[0], self.type(step.dtype)))
-            elif source == FLOAT16:
-                raise TypeError("cast float16 to float32 before computing with it")
             else:
                 compute = self._float if source.kind == "f" else self._integer
                 made.append(compute(step.op, source, operands))
@@ -216,16 +226,8 @@ class Lanes:
         b, kind = self.builder, self.type(target)
         if source == target:
             return value
-        if source == FLOAT16:
-            bits = b.zext(value, self.type(INT32))
-            return self.cast(
-                self.evaluate(approximations.widen_half, [bits], [INT32])[0], FLOAT32, target
-            )
-        if target == FLOAT16:
-            single = self.cast(value, source, FLOAT32)
-            return b.trunc(
-                self.evaluate(approximations.narrow_to_half, [single], [FLOAT32])[0], kind
-            )
+        if source in COMPACT or target in COMPACT:
+            return self._cast_compact(value, source, target)
         if target == BOOL:
             return self.evaluate(lambda x: x != 0, [value], [source])[0]
         if source.kind == "f":
@@ -237,6 +239,16 @@ class Lanes:
         if source != BOOL and target.itemsize <= source.itemsize:
             return b.trunc(value, kind) if target.itemsize < source.itemsize else value
         return (b.sext if source.kind == "i" else b.zext)(value, kind)
+
+    def _cast_compact(self, value: Any, source: np.dtype, target: np.dtype) -> Any:
+        b = self.builder
+        half = ir.VectorType(ir.HalfType(), self.width) if self.width else ir.HalfType()
+        if source == FLOAT16 and _CONVERTS_FLOAT16:
+            return self.cast(b.fpext(b.bitcast(value, half), self.type(FLOAT32)), FLOAT32, target)
+        if target == FLOAT16 and _CONVERTS_FLOAT16:
+            return b.bitcast(b.fptrunc(self.cast(value, source, FLOAT32), half), self.type(target))
+        convert = from_compact if source in COMPACT else to_compact
+        return self.evaluate(lambda x: convert(x, target), [value], [source])[0]
 
     def _float_to_integer(self, value: Any, source: np.dtype, target: np.dtype) -> Any:
         """NaN and values out of range give the lowest integer, as on x86, instead of poison."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from netgraph.ir.expr import Expr, cast, where
 from netgraph.ir.formula import Formula, ScalarFunction, trace
-from netgraph.ir.types import BOOL, FLOAT16, FLOAT32, INT32, INT64
-from netgraph.kernels import approximations
+from netgraph.ir.types import BOOL, COMPACT, FLOAT32, INT32, INT64, stored_as
+from netgraph.kernels.conversions import from_compact, to_compact
 from netgraph.kernels.cuda.indexing import Matrix, load, store
 from netgraph.kernels.cuda.language import libdevice
 from netgraph.kernels.jit import inline
@@ -32,15 +32,10 @@ _TEMPLATES = {name: f"{{0}} {sign} {{1}}" for name, sign in _INFIX.items()} | {
     "rem": "math.fmod({0}, {1})",
     "where": "{1} if {0} else {2}",
 }
-_HALF_BITS = np.dtype("u2")
-
-
-def _held_as(dtype: np.dtype) -> np.dtype:
-    return _HALF_BITS if dtype == FLOAT16 else dtype
 
 
 def _type_name(dtype: np.dtype) -> str:
-    return "np.bool_" if dtype == BOOL else f"np.{_held_as(dtype)}"
+    return "np.bool_" if dtype == BOOL else f"np.{stored_as(dtype)}"
 
 
 def _integer_divmod(a: Any, b: Any) -> tuple[Expr, Expr]:
@@ -65,10 +60,8 @@ def _spelled_out(op: str, source: np.dtype, target: np.dtype) -> ScalarFunction 
         return lambda a, b: _integer_divmod(a, b)[op == "rem"]
     if op != "cast":
         return None
-    if source == FLOAT16:
-        return lambda x: cast(approximations.widen_half(Expr("convert", INT32, (x,))), target)
-    if target == FLOAT16:
-        return lambda x: Expr("convert", target, (approximations.narrow_to_half(cast(x, FLOAT32)),))
+    if source in COMPACT or target in COMPACT:
+        return lambda x: (from_compact if source in COMPACT else to_compact)(x, target)
     if target == BOOL:
         return lambda x: x != 0
     if source.kind == "f" and target.kind != "f":
@@ -77,7 +70,7 @@ def _spelled_out(op: str, source: np.dtype, target: np.dtype) -> ScalarFunction 
 
 
 def _expression(op: str, source: np.dtype, target: np.dtype, operands: Sequence[str]) -> str:
-    if op in ("cast", "convert"):
+    if op in ("cast", "convert") or (op == "bitcast" and stored_as(source) == stored_as(target)):
         return f"{_type_name(target)}({operands[0]})"
     if op == "bitcast":
         return f"{_type_name(source)}({operands[0]}).view({_type_name(target)})"
@@ -119,7 +112,7 @@ class _Source:
                 made.append(inputs[step.detail])
             elif step.op == "const":
                 made.append(f"c{len(self.names)}")
-                self.names[made[-1]] = step.constant.view(_held_as(step.dtype))
+                self.names[made[-1]] = step.constant.view(stored_as(step.dtype))
             elif simpler := _spelled_out(step.op, dtypes[0], step.dtype):
                 made += self.evaluate(trace(simpler, dtypes), operands)
             else:
@@ -166,7 +159,7 @@ class Access(NamedTuple):
 
 def _with_numbers(function: ScalarFunction, dtypes: list[np.dtype]) -> tuple[Formula, list[Any]]:
     formula, constants = trace(function, dtypes).with_constants_as_inputs()
-    return formula, [each.view(_held_as(each.dtype))[()] for each in constants]
+    return formula, [each.view(stored_as(each.dtype))[()] for each in constants]
 
 
 def reading(function: ScalarFunction, inputs: Sequence[Matrix]) -> Access:
