@@ -18,6 +18,7 @@ from netgraph import core
 from netgraph._settings import settings
 from netgraph.errors import FileError, LimitError, NetgraphWarning
 from netgraph.ir.declarations import declare_inputs
+from netgraph.ir.origin import OnnxNode
 from netgraph.onnx._control import NESTING_CONVERTERS
 from netgraph.onnx._files import Source, label_of, read_model
 from netgraph.onnx._fusion import fuse_layer_norms
@@ -107,7 +108,7 @@ class _Importer:
         self._model, self._strict = model, strict
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
         self._made = [name for node in graph.node for name in node.output]
-        self._nodes_seen = 0
+        self._nodes_seen = self._position = 0
         given = [*(each.name for each in graph.input), *_initializers(graph)]
         if not all(isinstance(name, str) for name in (*given, *self._made, graph.name)):
             raise FileError("a name is not UTF-8")
@@ -160,7 +161,9 @@ class _Importer:
 
     def _translate(self, nodes: Iterable[NodeProto], scope: _Scope) -> None:
         translation = self.translation
-        for original in nodes:
+        for position, original in enumerate(nodes):
+            if not scope.depth:
+                self._position = position
             self._nodes_seen += 1
             if self._nodes_seen > settings.max_ops:
                 raise LimitError(
@@ -171,6 +174,8 @@ class _Importer:
             self._translate_node(node, scope)
             if not self._strict and translation.refusals > problems:
                 translation.ops[ops:] = [_stand_in_for(node)]
+            for op in translation.ops[ops:]:
+                op.debug_info = op.debug_info or str(OnnxNode(self._position, node.op_type))
             scope.blobs.update(zip(original.output, node.output, strict=False))
 
     def _resolved(self, node: NodeProto, scope: _Scope) -> NodeProto:

@@ -284,7 +284,7 @@ def test_the_backend_checks_its_inputs():
     for inputs in ([], {"z": floats(1, 4)}):
         with pytest.raises(InputError, match=r"takes \['x'\]"):
             prepared.run(inputs)
-    with pytest.raises(InputError, match=r"BatchMatMul 'dense'"):
+    with pytest.raises(InputError, match=r"\(MatMul 'dense'"):
         prepared.run([floats(1, 5)])
     assert backend.supports_device("CPU") and not backend.supports_device("TPU")
 
