@@ -33,7 +33,7 @@ BLOCK = 252 * lanes_of(np.dtype(np.uint32))
 
 _PLANES = 8
 _WORDS_PER_LINE = CACHE_LINE // INT32.itemsize
-_CODES_PER_PART, _MOST_PARTIAL_COUNTS = 2048, 1 << 20
+_CODES_PER_PART, _MOST_PARTIAL_COUNTS = 2048, 1 << 18
 
 
 def _count_part(part: int, codes: Any, size: int, length: int, tables: Any, buckets: int) -> None:
@@ -52,8 +52,14 @@ def count_codes(
 
     The other operands broadcast to the first.
     """
-    buckets, codes = counts.size, emit.temporary(operands[0].shape, INT32)
+    codes = emit.temporary(operands[0].shape, INT32)
     emit.map(code_of, operands, [codes])
+    count_values(emit, codes, counts)
+
+
+def count_values(emit: Emitter, codes: Buffer, counts: Buffer) -> None:
+    """`counts[c]` = how many of the contiguous integers are c."""
+    buckets = counts.size
     parts = max(1, min(codes.size // _CODES_PER_PART, _MOST_PARTIAL_COUNTS // buckets))
     length, tables = ceil_div(codes.size, parts), emit.temporary([parts, buckets], INT64)
     emit.for_each(

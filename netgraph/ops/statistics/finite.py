@@ -168,8 +168,10 @@ class _Check(Operator):
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
         return True
 
-    def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout:
+    def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout | None:
         x = inputs[0]
+        if len(axes) != x.ndim:  # only a source is in another layout
+            return None
         alike = [
             at for at, v in enumerate(inputs) if (v.ndim, v.shape[:1]) == (x.ndim, x.shape[:1])
         ]

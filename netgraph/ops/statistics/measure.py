@@ -14,7 +14,7 @@ from netgraph.ir.operator import Operator, Relayout
 from netgraph.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, Shape, TensorType
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics import summary
-from netgraph.ops.statistics.counting import count_codes
+from netgraph.ops.statistics.counting import count_codes, count_values
 from netgraph.ops.statistics.measure_cpu import measure_float32
 from netgraph.ops.statistics.summary import BUCKET_SHIFT, BUCKETS, HEADER, MOMENTS, Header
 
@@ -69,6 +69,37 @@ def measure_portably(emit: Emitter, x: Buffer, result: Buffer) -> None:
         count_codes(emit, _bucket, [x], result[MOMENTS:])
 
 
+def _measure_bytes(emit: Emitter, x: Buffer, result: Buffer) -> None:
+    """A byte has 256 values, so their counts give every statistic without a wider copy."""
+    levels = np.arange(256, dtype=np.uint8).view(np.int8 if x.dtype.kind == "i" else np.uint8)
+    counts, values = emit.temporary([256], FLOAT64), emit.constant(levels, FLOAT64)
+    count_values(emit, emit.dense(x).reinterpret(x.shape, np.uint8), counts)
+
+    def fold(kind: Any, column: int, function: Any, *others: Buffer) -> None:
+        emit.reduce(kind, function, [counts, values, *others], result[column : column + 1])
+
+    emit.fill(result[:MOMENTS], 0)
+    fold("sum", summary.FINITE, lambda n, _: n)
+    fold("min", summary.MINIMUM, lambda n, v: where(n > 0, v, np.inf))
+    fold("max", summary.MAXIMUM, lambda n, v: where(n > 0, v, -np.inf))
+    total, mean = (result[column : column + 1] for column in (summary.FINITE, summary.MEAN))
+    fold("sum", summary.MEAN, lambda n, v: n * v)
+    emit.map(lambda sum_, count: sum_ / maximum(count, 1), [mean, total], [mean])
+    fold("sum", summary.SPREAD, lambda n, v, m: n * (v - m) * (v - m), mean)
+    emit.copy(counts[0], result[summary.ZEROS])
+    if result.size > MOMENTS:
+        bucket_of = np.where(
+            levels, levels.astype(FLOAT32).view(np.uint32) >> BUCKET_SHIFT, BUCKETS
+        )
+        operands = [counts.reshape(256, 1), emit.constant(bucket_of[:, None], FLOAT64)]
+        emit.reduce(
+            "sum",
+            lambda n, own, bucket: where(own == bucket, n, 0),
+            [*operands, emit.constant([np.arange(BUCKETS)], FLOAT64)],
+            result[MOMENTS:].reshape(1, BUCKETS),
+        )
+
+
 class Measure(Operator):
     """The record of `summary`. `header` describes the tensor as the net declares it."""
 
@@ -85,9 +116,12 @@ class Measure(Operator):
         with emit.ahead(x):
             ahead = emit.preparing and not output.memory.static
             record = emit.temporary(output.shape, FLOAT64) if ahead else output
-            x = _as_float(emit, x)
+            if x.dtype.itemsize == 1 and x.dtype.kind in "biu":
+                whole = _measure_bytes
+            elif (x := _as_float(emit, x)).dtype != FLOAT32:
+                whole = measure_portably
             emit.copy(emit.constant(self.header.encode()), record[:HEADER])
-            (whole if x.dtype == FLOAT32 else measure_portably)(emit, x, record[HEADER:channels_at])
+            whole(emit, x, record[HEADER:channels_at])
             if self.channel_axis is not None:
                 rows = record[channels_at:].reshape(x.shape[self.channel_axis], MOMENTS)
                 _fold_moments(emit, x, self.channel_axis, rows)
