@@ -34,6 +34,8 @@ class InputRequest:
     table: TableOptions = dataclasses.field(default_factory=TableOptions)
     image: ImageOptions = dataclasses.field(default_factory=ImageOptions)
     seed: int | None = None
+    unnamed_files: Sequence[str] = ()
+    """Paths, even if they have an = in them."""
 
 
 class Fed(NamedTuple):
@@ -51,13 +53,14 @@ def known_blobs(model: Model) -> tuple[dict[str, TensorType], dict[str, np.ndarr
 
 
 class _Feeder:
-    def __init__(self, model: Model, request: InputRequest) -> None:
+    def __init__(self, model: Model, request: InputRequest, real: list[str]) -> None:
         self._model, self._request = model, request
         self._declared = declared_inputs(model.net.Proto())
         self._known = {*model.needed, *model.net.Proto().external_input}
-        self._real = model.real_inputs()
+        self._real = real
         self._readings: dict[str, list[Reading]] = {}
         self.fed: dict[str, Fed] = {}
+        self.values: dict[str, Any] = {}
         for name in request.dtypes:
             self._checked(name)
 
@@ -95,7 +98,7 @@ class _Feeder:
             self._offer(name, path, array_readings(value, self._dtype(name), is_table))
         else:
             self._offer(name, path)
-            self._model.workspace.feed_blob(name, value)
+            self.values[name] = value
 
     def _add_archive(self, name: str | None, source: Source) -> None:
         def choose(held: list[str]) -> list[str]:
@@ -109,10 +112,13 @@ class _Feeder:
             target = name or (key if key in self._known else self._checked(None))
             self._add_value(target, str(source.path), value)
 
-    def add_file(self, given: str) -> None:
+    def add_option(self, given: str) -> None:
         before, equals, path = given.partition("=")
         named = equals and (before in self._known or not os.path.exists(given))
         name, path = (self._checked(before), os.path.expanduser(path)) if named else (None, given)
+        self.add_file(name, path)
+
+    def add_file(self, name: str | None, path: str) -> None:
         with opened(path) as source:
             if source.kind in ARCHIVE_KINDS:
                 return self._add_archive(name, source)
@@ -134,6 +140,8 @@ class _Feeder:
 
     def _choose(self) -> dict[str, Reading]:
         """If the net accepts no combination, the first: running it will say what is wrong."""
+        if all(len(each) == 1 for each in self._readings.values()):
+            return {name: only for name, (only,) in self._readings.items()}
         net, (types, contents) = self._model.net.Proto(), known_blobs(self._model)
         unread, last = set(self._readings), 0
         for index, op in enumerate(net.op):
@@ -154,16 +162,17 @@ class _Feeder:
         choices = list(
             itertools.islice(itertools.product(*self._readings.values()), _MOST_COMBINATIONS)
         )
-        best = next(filter(accepted, choices), choices[0]) if len(choices) > 1 else choices[0]
+        best = next(filter(accepted, choices), choices[0])
         return dict(zip(self._readings, best, strict=True))
 
-    def feed(self) -> None:
+    def make(self) -> None:
         for name, reading in self._choose().items():
-            self._model.workspace.feed_blob(name, reading.make())
+            self.values[name] = reading.make()
             self.fed[name] = Fed(self.fed[name].origin, reading.type, reading.image)
             if reading.image and reading is not self._readings[name][0]:
                 form = f"{reading.image.channels} in {reading.image.layout}, {reading.type}"
-                notice = f"{self.fed[name].origin} is read as {form}, to suit the net."
+                subject = "Each picture" if self._request.unnamed_files else self.fed[name].origin
+                notice = f"{subject} is read as {form}, to suit the net."
                 warnings.warn(notice, NetgraphWarning, stacklevel=1)
 
 
@@ -176,13 +185,23 @@ def _as_declared(tensor: TensorType, declared: Declaration | None) -> bool:
     )
 
 
-def feed_inputs(model: Model, request: InputRequest) -> dict[str, Fed]:
-    """Put the inputs in the model's workspace, and say what each became."""
-    feeder, rng = _Feeder(model, request), np.random.default_rng(request.seed)
+def read_inputs(
+    model: Model, request: InputRequest, real: list[str]
+) -> tuple[dict[str, Any], dict[str, Fed]]:
+    """The inputs' values, and what each became. `real` are those that a file need not name."""
+    feeder, rng = _Feeder(model, request, real), np.random.default_rng(request.seed)
     for given in request.files:
-        feeder.add_file(given)
+        feeder.add_option(given)
+    for path in request.unnamed_files:
+        feeder.add_file(None, path)
     for name, shape in request.random:
         feeder.add_random(name, shape, rng)
-    feeder.feed()
-    model.placeholders = [name for name in model.placeholders if name not in feeder.fed]
-    return feeder.fed
+    feeder.make()
+    return feeder.values, feeder.fed
+
+
+def feed_inputs(model: Model, request: InputRequest) -> dict[str, Fed]:
+    """Put the inputs in the model's workspace, and say what each became."""
+    values, fed = read_inputs(model, request, model.real_inputs())
+    model.feed(values)
+    return fed

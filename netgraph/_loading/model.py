@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from netgraph._loading.nets import net_from
@@ -97,6 +97,11 @@ class Model:
         read = {write for step in steps for write in step.reads}
         firsts = (step.writes[0] for step in steps if step.writes and read.isdisjoint(step.writes))
         return [write.blob for write in firsts if write.is_last]
+
+    def feed(self, inputs: Mapping[str, Any]) -> None:
+        for name, value in inputs.items():
+            self.workspace.feed_blob(name, value)
+        self.placeholders = [name for name in self.placeholders if name not in inputs]
 
     def values(self) -> dict[str, Any]:
         """A copy of every blob in the workspace."""

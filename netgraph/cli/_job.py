@@ -3,15 +3,16 @@
 import argparse
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from netgraph import proto
 from netgraph._loading.inputs import Fed, InputRequest, feed_inputs
 from netgraph._loading.model import Model, load_model
-from netgraph.cli._output import notice
+from netgraph._loading.samples import Samples
+from netgraph.cli._output import notice, printable, progress
 from netgraph.core import Net
-from netgraph.errors import DeviceError, InputError, NetError
+from netgraph.errors import DeviceError, InputError, LimitError, NetError, RunError
 from netgraph.io.images import ImageOptions
 from netgraph.io.tables import TableOptions
 from netgraph.ir.blob import all_ops
@@ -19,12 +20,16 @@ from netgraph.ir.declarations import declared_inputs
 from netgraph.runtime.devices import device_for
 from netgraph.workspace import Workspace
 
+Result = TypeVar("Result")
+
 
 @dataclasses.dataclass
 class Job:
     model: Model
     fed: dict[str, Fed]
     outputs: list[str]
+    samples: Samples | None = None
+    """With --samples. The workspace starts out holding the first."""
 
     @property
     def net(self) -> Net:
@@ -43,6 +48,48 @@ class Job:
     def values(self) -> dict[str, Any]:
         """A copy of every blob in the workspace."""
         return self.model.values()
+
+    def for_each_sample(
+        self, work: Callable[[str | None], Result]
+    ) -> Iterator[tuple[str | None, Result]]:
+        """Feed each sample and call `work(path)`; without --samples, call `work(None)` once.
+
+        A sample that the net refuses is named and passed over, like one that cannot be read.
+        """
+        if self.samples is None:
+            with self.blaming_inputs():
+                result = work(None)
+            yield None, result
+            return
+        for sample in self.samples:
+            self.fed |= sample.fed
+            try:
+                with self.blaming_inputs():
+                    self.model.feed(sample)
+                    result = work(sample.path)
+            except (InputError, LimitError) as error:
+                self.samples.refuse(sample.path, error)
+            except RunError as error:
+                error.args = (f"{sample.path}: {error}",)
+                raise
+            else:
+                yield sample.path, result
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """The samples that were passed over, each with the reason."""
+        return {} if self.samples is None else self.samples.refused
+
+    def refusals(self) -> dict[str, Any]:
+        """For a command's JSON."""
+        return {} if self.samples is None else {"refused": self.refused}
+
+    def exit_code(self, found_something: bool = False) -> int:
+        if self.samples is not None and self.refused:
+            notice(
+                f"{len(self.refused):,} of {len(self.samples.paths):,} samples were passed over."
+            )
+        return 1 if found_something else 2 * bool(self.refused)
 
     @contextlib.contextmanager
     def blaming_inputs(self) -> Iterator[None]:
@@ -78,12 +125,25 @@ def feed_from_options(model: Model, args: argparse.Namespace, sample_declared: b
     if image.pixel_max == 1 and not args.pixel_max:
         notice("--mean is below 1, so pixels run from 0 to 1. To say otherwise, give --pixel-max.")
     request = InputRequest(args.input, args.random_input, dict(args.dtype), table, image, args.seed)
-    fed = feed_inputs(model, request)
+    fed, samples = feed_inputs(model, request), None
+    if args.samples:
+        samples = Samples(
+            model,
+            args.samples,
+            request,
+            on_error=lambda reason: notice("\n".join(map(printable, reason.splitlines()))),
+            progress=lambda paths: progress(paths, "Samples"),
+        )
+        first = samples.first()
+        if twice := sorted(fed.keys() & first.keys()):
+            raise InputError(f"Input {twice[0]!r} is given twice: by --samples and by itself.")
+        model.feed(first)
+        fed |= first.fed
     if sample_declared:
         declared = declared_inputs(model.net.Proto())
         shapes = [(n, declared[n].sample_shape()) for n in model.missing() if n in declared]
         fed |= feed_inputs(model, InputRequest(random=shapes, seed=args.seed))
-    return Job(model, fed, model.outputs())
+    return Job(model, fed, model.outputs(), samples)
 
 
 def _move_to(net: proto.NetDef, device: str) -> None:

@@ -101,12 +101,18 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=("cpu", "cuda"), help="run every op there (default: as the net says)")
     add("--threads", type=positive_int, metavar="N", help="CPU threads (default: every core)")
     add("--seed", type=_count, metavar="N", help="make random inputs and ops repeatable")
+    add_input_options(parser)
 
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    """All that `feed_from_options` needs, but for --seed."""
     add = parser.add_argument_group(
         "inputs (NAME= may be left out if the net has one)"
     ).add_argument
     add("--input", action="append", default=[], metavar="NAME=FILE",
         help=".npy, .npz, CSV, TSV or an image; repeatable")  # fmt: skip
+    add("--samples", action="append", default=[], metavar="PATH",
+        help="a folder or a glob of files, each one request; repeatable")  # fmt: skip
     add("--random-input", action="append", default=[], type=_named_shape, metavar="NAME=SHAPE",
         help="random values, such as data=1,3,224,224; repeatable")  # fmt: skip
     add("--dtype", action="append", default=[], type=_named_dtype, metavar="NAME=DTYPE",

@@ -7,6 +7,7 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from netgraph import distributed
 from netgraph._loading.sharding import Shares
 from netgraph.cli._job import Job, image_options, load_job
 from netgraph.cli._options import add_job_options, add_json_option, positive_int
-from netgraph.cli._output import console, print_json, print_table, progress
+from netgraph.cli._output import console, print_json, print_table, printable, progress
 from netgraph.errors import FileError
 from netgraph.io.atomic import check_writable
 from netgraph.io.images import ImageOptions
@@ -32,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--iters", type=positive_int, default=1, metavar="N", help="how many times to run it")
     add("--output", action="append", metavar="BLOB", help="in place of the net's own; repeatable")
-    add("--save", metavar="OUT", help=".npz, .safetensors; for one output .npy, .csv or an image")
+    add(
+        "--save",
+        metavar="OUT",
+        help=".npz, .safetensors; for one output .npy, .csv or an image. "
+        "With --samples, {} in OUT stands for the name of each file",
+    )
 
     add = parser.add_argument_group("watching (a GLOB is a name or a pattern)").add_argument
     add("--histogram", action="append", default=[], metavar="GLOB", help="histograms; repeatable")
@@ -113,34 +119,68 @@ def _print_outputs(outputs: Mapping[str, Any]) -> None:
     print_table(["output", "type", *statistics, "values"], rows)
 
 
+def _destinations(job: Job, template: str | None) -> dict[str | None, str]:
+    """Where --save puts the outputs of each sample."""
+    if template is None or job.samples is None:
+        return {} if template is None else {None: template}
+    paths = job.samples.paths
+    if "{}" not in template and len(paths) > 1:
+        raise FileError("With --samples, --save needs {} for each file's name, as in 'out/{}.npz'.")
+    found = {path: template.replace("{}", Path(path).stem) for path in paths}
+    taken = set(map(os.path.realpath, paths))
+    for destination in found.values():
+        if os.path.realpath(destination) in taken:
+            raise FileError(
+                f"Cannot write {destination}: a sample, or another's outputs, is there."
+            )
+        taken.add(os.path.realpath(destination))
+    return dict(found.items())
+
+
 def main(args: argparse.Namespace) -> int:
     _check_destinations(args)
     if args.seed is None:  # every rank must make the same random inputs and weights
         args.seed = int(distributed.broadcast(secrets.randbits(62)))
-    job = load_job(args)
-    shares, is_first = Shares(job.model, job.fed), distributed.rank() == 0
-    names = list(dict.fromkeys(args.output or job.outputs))
+    job, is_first = load_job(args), distributed.rank() == 0
+    names, destinations = (
+        list(dict.fromkeys(args.output or job.outputs)),
+        _destinations(job, args.save),
+    )
     if args.save:
         check_destination(args.save, names)
     monitor = _watch(job, args)
-    with monitor or contextlib.nullcontext():
-        with (
-            job.blaming_inputs(),
-            contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout),
-        ):
-            job.workspace.create_net(job.net, outputs=names)
-            steps = range(args.iters)
-            for _ in progress(steps, "Running") if args.iters > 1 and is_first else steps:
+
+    def run(sample: str | None) -> dict[str, Any]:
+        shares, steps = Shares(job.model, job.fed), range(args.iters)
+        if monitor:
+            monitor.sample = sample
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            shown = args.iters > 1 and is_first and sample is None
+            for _ in progress(steps, "Running") if shown else steps:
                 job.workspace.run_net(job.net.Name())
-        outputs = shares.joined({name: job.workspace.fetch_blob(name) for name in names})
-        if args.save and is_first:
-            write_tensors(args.save, outputs, _picture_options(job, args))
+        return shares.joined({name: job.workspace.fetch_blob(name) for name in names})
+
+    results = []
+    with monitor or contextlib.nullcontext():
+        with job.blaming_inputs():
+            job.workspace.create_net(job.net, outputs=names)
+        for sample, outputs in job.for_each_sample(run):
+            if args.save and is_first:
+                write_tensors(destinations[sample], outputs, _picture_options(job, args))
+            if args.json:
+                summaries = {name: _summary(value) for name, value in outputs.items()}
+                results.append({"sample": sample, "outputs": summaries})
+            elif sample is not None and is_first:
+                print(printable(sample))
+                _print_outputs(outputs)
     if not is_first:
         return 0
     if args.json:
-        print_json({"outputs": {name: _summary(value) for name, value in outputs.items()}})
-        return 0
+        found = {"samples": results} if args.samples else {"outputs": results[0]["outputs"]}
+        print_json(found | job.refusals())
+        return job.exit_code()
     if monitor:
         monitor.show(console())
-    _print_outputs(outputs)
-    return 0
+    if not args.samples:
+        _print_outputs(outputs)
+    return job.exit_code()
