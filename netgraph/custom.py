@@ -21,7 +21,8 @@ from netgraph.ir.expr import (
 from netgraph.ir.operator import HostOperator, Operator
 from netgraph.ir.registry import register
 from netgraph.ir.types import TensorType, require
-from netgraph.ops.primitives import Elementwise, elementwise, reduce, reshape, transpose
+from netgraph.ops.elementwise.formula import Elementwise
+from netgraph.primitives import elementwise, reduce, reshape, transpose
 
 __all__ = [
     "Elementwise",

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from netgraph import core, passes
+from netgraph.compiler.placement import Placement
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.graph import Graph
 from netgraph.ir.operator import HostOperator
@@ -29,7 +30,6 @@ from netgraph.kernels.signature import kind_of, words
 from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.cuda.device import CudaDevice
 from netgraph.runtime.cuda.support import sample_graphs
-from netgraph.runtime.placement import Placement
 from netgraph.runtime.store import Store
 
 CAPABILITY = (9, 0)

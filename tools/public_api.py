@@ -11,9 +11,10 @@ import pkgutil
 import netgraph
 import netgraph.cli
 import netgraph.ops
+from netgraph.ir.computation import Computation
 from netgraph.ir.registry import OPERATORS, argument_fields
 
-INTERNAL = {"autodiff", "cli", "io", "ir", "kernels", "ops", "passes", "runtime"}
+INTERNAL = {"compiler", "primitives", "autodiff", "cli", "io", "ir", "kernels", "ops", "runtime"}
 # Of the classes that `netgraph.custom` exports, only what docs/extending.md offers to users is public.
 PLANNER_HOOKS = {
     "bind", "bind_cpu", "bind_cuda", "flops", "in_layout", "is_repeatable", "key", "may_overwrite",
@@ -36,6 +37,11 @@ def _parameters(name, function):
     return f"{name}({', '.join(shown)})"
 
 
+def _members(cls):
+    """Its own, and those of an internal base that stands in for part of it."""
+    return {**vars(Computation), **vars(cls)} if Computation in cls.__bases__ else vars(cls)
+
+
 def _describe(name, thing):
     ours = (
         getattr(thing, "__module__", "").startswith("netgraph.") and "pb2" not in thing.__module__
@@ -46,7 +52,7 @@ def _describe(name, thing):
         else name
     )
     if ours and inspect.isclass(thing):
-        for member, value in vars(thing).items():
+        for member, value in _members(thing).items():
             if name.startswith("netgraph.custom.") and member in PLANNER_HOOKS:
                 continue
             if not member.startswith("_") and (

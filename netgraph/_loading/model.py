@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from netgraph._loading.nets import net_from
+<<<<<<< Updated upstream
 from netgraph.core import Net
+=======
+from netgraph.compiler.instruction import unsupported_ops
+from netgraph.core import Net, get_ssa
+>>>>>>> Stashed changes
 from netgraph.errors import BlobError, FileError, NetError, NetgraphError, suggestion
 from netgraph.io.content import opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
@@ -14,7 +19,6 @@ from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.registry import OPERATORS
 from netgraph.proto import NetDef
-from netgraph.runtime.instruction import unsupported_ops
 from netgraph.workspace import Workspace
 
 _MOST_NAMES_SHOWN = 5

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netgraph.errors import InputError
+from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import check_size
-from netgraph.ir.operator import Operator
 from netgraph.ir.origin import Origin
+from netgraph.ir.primitive import Opaque, Primitive
 from netgraph.ir.types import MAX_RANK, TensorType, ValuesUnknown
 
 
@@ -39,7 +40,7 @@ class Node:
 
     __slots__ = ("inputs", "op", "origins", "outputs")
 
-    def __init__(self, op: Operator, inputs: Sequence[Value], origins: tuple[Origin, ...]) -> None:
+    def __init__(self, op: Primitive, inputs: Sequence[Value], origins: tuple[Origin, ...]) -> None:
         self.op, self.inputs, self.origins = op, list(inputs), origins
         self.outputs: list[Value] = []
 
@@ -69,7 +70,7 @@ class Graph:
         value.contents = array
         return value
 
-    def add(self, op: Operator, *inputs: Value) -> list[Value]:
+    def add(self, op: Computation, *inputs: Value) -> list[Value]:
         """Validate an op and append it, or what it expands to. Returns every output it infers."""
         if not op.reads_encoded and any(value.encoding is not None for value in inputs):
             raise InputError("it takes dense tensors only")
@@ -86,12 +87,12 @@ class Graph:
             if [value.key for value in outputs] != [tensor.key for tensor in types]:
                 raise TypeError(f"{type(op).__name__} infers {types} but expands to {outputs}")
             return outputs
-        node = Node(op, inputs, self.origins)
+        node = Node(op if isinstance(op, Primitive) else Opaque(op=op), inputs, self.origins)
         node.outputs = [Value(tensor, self.evaluate, node) for tensor in types]
         self.nodes.append(node)
         return list(node.outputs)
 
-    def apply(self, op: Operator, *inputs: Value) -> Value:
+    def apply(self, op: Computation, *inputs: Value) -> Value:
         """`add`, for the first output alone."""
         return self.add(op, *inputs)[0]
 

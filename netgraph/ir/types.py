@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netgraph.errors import InputError, NetError
+from netgraph.ir.sizes import extents
 from netgraph.proto import TensorProto
 
 Shape = tuple[int, ...]
@@ -102,7 +103,7 @@ class TensorType:
     __slots__ = ("dtype", "encoding", "shape")
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike, encoding: Hashable = None) -> None:
-        self.shape: Shape = tuple(map(int, shape))
+        self.shape: Shape = extents(shape)
         self.dtype: np.dtype = np.dtype(dtype)
         self.encoding: Any = encoding
 
@@ -133,6 +134,10 @@ class TensorType:
     def values(self) -> np.ndarray:
         """The contents, for a rule whose output shape depends on them. Plans then follow them."""
         raise ValuesUnknown
+
+    def sizes(self) -> list[int]:
+        """`values` as a flat list, in which an integer may be a `Size`: plans need not follow it."""
+        return self.values().ravel().tolist()
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}" if self.encoding is None else str(self.encoding)

@@ -1,9 +1,11 @@
 """The geometry of a window that slides over the spatial axes of a channels-last tensor."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from netgraph.ir.types import Shape
+from netgraph.ir.types import Shape, ceil_div
 
 
 class Window(NamedTuple):
@@ -42,3 +44,26 @@ class Window(NamedTuple):
             zeros + self.before,
             ones + self.output,
         )
+
+
+def _axis_taps(
+    extent: int, kernel: int, stride: int, dilation: int, before: int, count: int
+) -> Iterator[tuple[int, slice, slice]]:
+    for tap in range(kernel):
+        shift = tap * dilation - before
+        first, end = max(ceil_div(-shift, stride), 0), min(ceil_div(extent - shift, stride), count)
+        if first < end:
+            yield (
+                tap,
+                slice(first, end),
+                slice(first * stride + shift, end * stride + shift, stride),
+            )
+
+
+def tap_slices(
+    size: Shape, window: Window
+) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
+    """For each tap, the outputs where it is not padding, and the inputs that it reads there."""
+    for axes in itertools.product(*map(_axis_taps, size, *window)):
+        tap, outputs, inputs = zip(*axes, strict=True)
+        yield tap, (slice(None), *outputs), (slice(None), *inputs)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 import onnx
 from onnx import helper
 
+from netgraph.compiler.instruction import Instruction, parse_net
+from netgraph.compiler.lowering import Lowering
 from netgraph.errors import BlobError, InputError, NetError, suggestion
 from netgraph.ir.blob import all_ops
 from netgraph.ir.declarations import Declaration
@@ -16,8 +18,6 @@ from netgraph.onnx._jobs import Job
 from netgraph.onnx._tensors import value_info
 from netgraph.ops.control import If
 from netgraph.proto import NetDef
-from netgraph.runtime.instruction import Instruction, parse_net
-from netgraph.runtime.lowering import Lowering
 
 
 def _needed(

@@ -13,7 +13,7 @@ from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import cast
 from netgraph.ir.formula import ScalarFunction
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Operator, Relayout
+from netgraph.ir.operator import Operator
 from netgraph.ir.types import (
     DTYPE_OF_CODE,
     INT64,
@@ -24,49 +24,9 @@ from netgraph.ir.types import (
     normalize_axis,
     require,
 )
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 ANY_DTYPE = tuple(DTYPE_OF_CODE.values())
-
-
-class Broadcast(Operator):
-    """A copy that repeats the input to fill `shape`."""
-
-    shape: Shape
-
-    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        (x,) = inputs
-        fits = broadcast_shapes(x.shape, self.shape) == self.shape
-        require(fits, f"{x} cannot be broadcast to {list(self.shape)}")
-        return [x.like(self.shape)]
-
-    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        (x,) = inputs
-        return [reshape(graph, x, self.shape)] if x.size == x.like(self.shape).size else None
-
-    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        emit.copy(inputs[0], outputs[0])
-
-    def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout | None:
-        if len(axes) != len(self.shape):
-            return None
-        return Relayout(Broadcast(shape=tuple(self.shape[axis] for axis in axes)))
-
-
-def _write_position(index: int, positions: Any) -> None:
-    positions[index] = index
-
-
-class Iota(Operator):
-    """0, 1, 2 and so on, as int64."""
-
-    count: int
-
-    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        return [TensorType([self.count], INT64)]
-
-    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        emit.for_each(_write_position, self.count, outputs[0], cost=0.3)
 
 
 class Checked(Operator):
@@ -84,15 +44,6 @@ class Checked(Operator):
 
         emit.check(self.condition, inputs, explain)
         emit.copy(inputs[0], outputs[0])
-
-
-def broadcast(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
-    return graph.apply(Broadcast(shape=tuple(shape)), x)
-
-
-def iota(graph: Graph, count: int, trailing_axes: int = 0) -> Value:
-    """The positions along an axis that has `trailing_axes` after it, ready to broadcast."""
-    return reshape(graph, graph.apply(Iota(count=count)), (count,) + (1,) * trailing_axes)
 
 
 def in_range(graph: Graph, role: str, x: Value, low: int, stop: int) -> Value:

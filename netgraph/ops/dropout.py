@@ -15,7 +15,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Effect, Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import BOOL, Shape, TensorType, common_dtype, require_dtype, require_shape
-from netgraph.ops.primitives import elementwise
+from netgraph.primitives import elementwise
 
 _ROW = 1024
 

@@ -1,8 +1,7 @@
 """The arguments that convolution and pooling share, and the layouts that they come in."""
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import Shape, TensorType, ceil_div, inverse_permutation, require
 from netgraph.ir.window import Window
-from netgraph.ops.primitives import transpose
+from netgraph.primitives import transpose
 
 VALID, SAME, CAFFE_POOLING, SAME_LOWER = 1, 2, 3, 4
 """The values of `legacy_pad`. The last is ONNX's, and not in Caffe2."""
@@ -154,26 +153,3 @@ class Windowed(Operator):
             x,
             perm=[0, *range(2, rank), 1] if back else [0, rank - 1, *range(1, rank - 1)],
         )
-
-
-def _axis_taps(
-    extent: int, kernel: int, stride: int, dilation: int, before: int, count: int
-) -> Iterator[tuple[int, slice, slice]]:
-    for tap in range(kernel):
-        shift = tap * dilation - before
-        first, end = max(ceil_div(-shift, stride), 0), min(ceil_div(extent - shift, stride), count)
-        if first < end:
-            yield (
-                tap,
-                slice(first, end),
-                slice(first * stride + shift, end * stride + shift, stride),
-            )
-
-
-def tap_slices(
-    size: Shape, window: Window
-) -> Iterator[tuple[Shape, tuple[slice, ...], tuple[slice, ...]]]:
-    """For each tap, the outputs where it is not padding, and the inputs that it reads there."""
-    for axes in itertools.product(*map(_axis_taps, size, *window)):
-        tap, outputs, inputs = zip(*axes, strict=True)
-        yield tap, (slice(None), *outputs), (slice(None), *inputs)

@@ -7,7 +7,7 @@ import numpy as np
 from netgraph.errors import LimitError, RunError
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Primitive
 from netgraph.kernels import walker
 from netgraph.kernels.compiler import FAULT
 from netgraph.kernels.emitter import CpuEmitter
@@ -124,11 +124,11 @@ class CpuDevice(Device):
     def emitter(self) -> CpuEmitter:
         return CpuEmitter(thread_count())
 
-    def supports(self, op: Operator) -> bool:
+    def supports(self, op: Primitive) -> bool:
         return True
 
     def bind(
-        self, op: Operator, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+        self, op: Primitive, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
     ) -> None:
         assert isinstance(emit, CpuEmitter)
         emit.unchanging = {each.memory for each in inputs} - {each.memory for each in outputs}

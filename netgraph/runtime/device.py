@@ -8,7 +8,7 @@ import numpy as np
 
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Primitive
 
 Storage = Any
 """A device's run of bytes: one axis of uint8, which can be sliced."""
@@ -48,11 +48,11 @@ class Device(abc.ABC):
     def emitter(self) -> Emitter: ...
 
     @abc.abstractmethod
-    def supports(self, op: Operator) -> bool: ...
+    def supports(self, op: Primitive) -> bool: ...
 
     @abc.abstractmethod
     def bind(
-        self, op: Operator, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+        self, op: Primitive, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
     ) -> None: ...
 
     @abc.abstractmethod

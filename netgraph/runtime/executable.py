@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 
 from netgraph._settings import settings
+from netgraph.compiler.placement import Placement
 from netgraph.ir.arena import Lifetimes, assign_offsets, lifetimes_of
 from netgraph.ir.buffer import Memory
 from netgraph.ir.context import Context
@@ -11,7 +12,6 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.origin import Origin
 from netgraph.runtime.device import Device, Storage
 from netgraph.runtime.guard import Guards
-from netgraph.runtime.placement import Placement
 
 
 class Executable:

@@ -6,18 +6,18 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from netgraph import passes
 from netgraph._settings import settings
+from netgraph.compiler import passes
+from netgraph.compiler.instruction import Instruction, parse_net
+from netgraph.compiler.lowering import Lowering
+from netgraph.compiler.passes.weights import static_values
 from netgraph.errors import BlobError, NetError, suggestion
 from netgraph.ir.operator import HostOperator
 from netgraph.ir.origin import Origin
-from netgraph.passes.weights import static_values
 from netgraph.proto import NetDef
 from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.devices import device_for, fall_back
 from netgraph.runtime.executable import Executable
-from netgraph.runtime.instruction import Instruction, parse_net
-from netgraph.runtime.lowering import Lowering
 from netgraph.runtime.plan import Plan
 from netgraph.runtime.reordered import defer_transposes
 from netgraph.runtime.store import Store

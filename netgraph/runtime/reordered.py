@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from netgraph.compiler.passes.dead_code import remove_dead_code
 from netgraph.ir.graph import Graph
 from netgraph.ir.types import Shape, TensorType
-from netgraph.ops.primitives import Permute
-from netgraph.passes.dead_code import remove_dead_code
+from netgraph.primitives import Permute
 from netgraph.runtime.cpu import CPU
 
 

@@ -3,12 +3,13 @@ import copy
 import numpy as np
 import pytest
 
-from netgraph import core, passes, workspace
+from netgraph import core, workspace
+from netgraph.compiler import passes
 from netgraph.errors import NetError
 from netgraph.ir.formula import trace
 from netgraph.ir.registry import OPERATORS
 from netgraph.monitor import diff
-from netgraph.ops.primitives import Map
+from netgraph.primitives import Map
 from tests.modifiers.nets import branching, feed_random, mlp, regression, with_sgd
 
 

@@ -14,8 +14,8 @@ from netgraph.ir.types import Shape, TensorType
 from netgraph.ir.window import Window
 from netgraph.kernels import conv, winograd
 from netgraph.kernels.patches import by_group, patches
-from netgraph.ops.conv.forward import Convolution, exactly
-from netgraph.ops.primitives import Pick, reshape, transpose
+from netgraph.primitives import Pick, reshape, transpose
+from netgraph.primitives.convolution import Convolution, redo_directly
 
 
 class _Phase(NamedTuple):
@@ -168,7 +168,7 @@ class ConvWeightGradient(Operator):
             and winograd.is_possible(x, window)
             and winograd.gradient_pays(x, window, dy.shape[-1])
         ):
-            winograd.weight_gradient(emit, x, dy, dw, window, exactly(self, inputs, dw))
+            winograd.weight_gradient(emit, x, dy, dw, window, redo_directly(self, inputs, dw))
         else:
             conv.weight_gradient(emit, x, dy, dw, window, self.groups)
 

@@ -12,12 +12,12 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import TensorType, common_dtype, require, require_shape
-from netgraph.ir.window import Window
+from netgraph.ir.window import Window, tap_slices
 from netgraph.ops.conv.backward import ConvInputGradient, weight_gradient
-from netgraph.ops.conv.forward import Convolution
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.sampling import draws
-from netgraph.ops.windows import Windowed, tap_slices
+from netgraph.ops.windows import Windowed
+from netgraph.primitives import elementwise, reduce, reshape
+from netgraph.primitives.convolution import Convolution
 
 
 class Convolving(Windowed):

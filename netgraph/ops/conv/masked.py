@@ -21,8 +21,8 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.conv.layers import Convolving
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import draws
+from netgraph.primitives import elementwise, reshape
 
 
 class _Masking(Convolving):

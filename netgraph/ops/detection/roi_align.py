@@ -25,8 +25,8 @@ from netgraph.ops.detection.regions import (
     split_regions,
 )
 from netgraph.ops.images import TO_NCHW, TO_NHWC, Order
-from netgraph.ops.primitives import transpose
 from netgraph.ops.vision.resampling import matrix_along
+from netgraph.primitives import transpose
 
 _MOST_SAMPLES = 256
 _CHANNEL_BLOCK = 32

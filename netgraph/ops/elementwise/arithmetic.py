@@ -27,8 +27,8 @@ from netgraph.ir.types import (
 from netgraph.ops.building import Checked, sum_to, sum_to_reference
 from netgraph.ops.elementwise.base import interpret, onnx_number
 from netgraph.ops.elementwise.broadcasting import Binary, Broadcasting
-from netgraph.ops.primitives import reshape
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import reshape
 
 
 class _Arithmetic(Binary):

@@ -13,7 +13,7 @@ from netgraph.ir.formula import ScalarFunction, trace
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import argument_fields, register
 from netgraph.ir.types import FLOATS, INT32, Shape, TensorType, require
-from netgraph.ops.primitives import Elementwise
+from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.sampling import floats, integers
 
 _NUMPY: dict[str, Callable[..., Any]] = {

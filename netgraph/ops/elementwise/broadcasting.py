@@ -9,7 +9,7 @@ from netgraph.errors import NetError
 from netgraph.ir.export import Exporter
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.types import NUMBERS, Shape, TensorType, require
-from netgraph.ops.primitives import Elementwise
+from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.sampling import floats, integers
 
 

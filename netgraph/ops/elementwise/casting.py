@@ -26,10 +26,11 @@ from netgraph.ir.types import (
     is_float,
 )
 from netgraph.ops.building import ANY_DTYPE
-from netgraph.ops.primitives import Elementwise, elementwise
+from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.sampling import floats, integers
 from netgraph.ops.sparse.conversion import SparseWithValues
 from netgraph.ops.sparse.zeros import stored_values
+from netgraph.primitives import elementwise
 from netgraph.proto import TensorProto
 
 

@@ -23,8 +23,8 @@ from netgraph.ir.types import (
 )
 from netgraph.ops.building import ANY_DTYPE
 from netgraph.ops.elementwise.broadcasting import Binary
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import bools, floats, integers
+from netgraph.primitives import elementwise, reshape
 
 
 class _Predicate(Binary):

@@ -24,8 +24,8 @@ from netgraph.ir.types import (
 )
 from netgraph.ops.building import sum_to, sum_to_reference
 from netgraph.ops.elementwise.base import same_shapes
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import elementwise, reshape
 
 _AT_ONCE = 4  # so that a long list of inputs compiles no kernel of its own
 

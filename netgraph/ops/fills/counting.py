@@ -23,10 +23,10 @@ from netgraph.ir.types import (
     common_dtype,
     require,
 )
-from netgraph.ops.building import contents, in_range, iota, one_integer
+from netgraph.ops.building import contents, in_range, one_integer
 from netgraph.ops.fills.base import Fill
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import integers
+from netgraph.primitives import elementwise, iota, reshape
 
 
 @register("Range")

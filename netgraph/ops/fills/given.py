@@ -15,10 +15,9 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import HostOperator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOAT32, INT64, MAX_RANK, TensorType, dtype_of_code, require
-from netgraph.ops.building import broadcast
 from netgraph.ops.fills.base import Fill, converted
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import broadcast, elementwise, reshape
 from netgraph.proto import TensorProto
 
 _LARGEST_CONSTANT = 256

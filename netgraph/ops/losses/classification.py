@@ -23,7 +23,7 @@ from netgraph.ops.losses.labels import (
     reference_one_hot,
     sample_probabilities,
 )
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 def _matrix(x: Any) -> tuple[int, int]:

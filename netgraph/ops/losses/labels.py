@@ -12,7 +12,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import INDICES, INT64, TensorType, require, require_dtype
 from netgraph.ops.building import Checked
-from netgraph.ops.primitives import reshape
+from netgraph.primitives import reshape
 
 SMALLEST_PROBABILITY = 1e-20
 """Probabilities are raised to this before their logarithm is taken."""

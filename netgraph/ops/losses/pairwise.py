@@ -14,7 +14,7 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, TensorType, common_dtype, require_shape
 from netgraph.ops.losses.labels import SMALLEST_PROBABILITY
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 _SMALLEST_SQUARE = 1e-12
 

@@ -13,7 +13,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import arity, register
 from netgraph.ir.types import INT64, TensorType, common_dtype, require, require_shape
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 class _SigmoidLoss(Operator):

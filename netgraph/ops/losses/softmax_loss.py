@@ -29,8 +29,8 @@ from netgraph.ops.losses.labels import (
     reference_one_hot,
     sample_probabilities,
 )
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.softmax.ops import Softmax, SoftmaxPass, reference_log_softmax
+from netgraph.primitives import elementwise, reduce, reshape
 
 _LARGEST_SURPRISE = -math.log(SMALLEST_PROBABILITY)
 

@@ -1,5 +1,1 @@
 """Matrix products."""
-
-from netgraph.ops.matmul.product import Product, matmul
-
-__all__ = ["Product", "matmul"]

@@ -12,8 +12,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, common_dtype, normalize_axis, require
-from netgraph.ops.matmul.product import matmul
-from netgraph.ops.primitives import elementwise, reduce, reshape, transpose
+from netgraph.primitives import elementwise, reduce, reshape, transpose
+from netgraph.primitives.product import matmul
 
 
 def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:

@@ -23,7 +23,7 @@ from netgraph.ir.types import (
 )
 from netgraph.ops.normalization.channels import PerChannel, sample_images
 from netgraph.ops.normalization.moments import reshaped_like, scale_and_shift
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 class _Affine(Operator):

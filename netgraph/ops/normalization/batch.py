@@ -15,7 +15,7 @@ from netgraph.ir.types import TensorType, common_dtype, require_shape
 from netgraph.ops.extents import count_over
 from netgraph.ops.normalization import moments
 from netgraph.ops.normalization.channels import PerChannel, sample_images, with_channels_first
-from netgraph.ops.primitives import elementwise, reduce
+from netgraph.primitives import elementwise, reduce
 
 
 class _BatchNorm(PerChannel):

@@ -9,7 +9,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import Shape, TensorType, require, require_shape
 from netgraph.ops.images import Order
-from netgraph.ops.primitives import reshape
+from netgraph.primitives import reshape
 
 
 def with_channels_first(

@@ -14,7 +14,7 @@ from netgraph.ir.types import INT64, Shape, TensorType, common_dtype, require, r
 from netgraph.ops.extents import folded_shape, with_extent
 from netgraph.ops.normalization import moments
 from netgraph.ops.normalization.channels import PerChannel, sample_images, with_channels_first
-from netgraph.ops.primitives import reshape
+from netgraph.primitives import reshape
 
 
 class _Grouping(NamedTuple):

@@ -26,7 +26,7 @@ from netgraph.kernels.jit import kernel
 from netgraph.kernels.vector import first_lanes, lane_sum, lanes, like, load, splat, store
 from netgraph.ops.extents import as_matrix
 from netgraph.ops.normalization import moments
-from netgraph.ops.primitives import elementwise, reshape
+from netgraph.primitives import elementwise, reshape
 
 _ROWS_AT_ONCE = 4
 

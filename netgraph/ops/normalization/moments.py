@@ -14,7 +14,7 @@ from netgraph.ir.formula import ScalarFunction
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.types import Shape
 from netgraph.ops.extents import count_over
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 def _total(

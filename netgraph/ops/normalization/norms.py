@@ -21,7 +21,7 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.building import distinct_axes
-from netgraph.ops.primitives import elementwise, reduce
+from netgraph.primitives import elementwise, reduce
 
 
 class _Norm(Operator):

@@ -22,9 +22,10 @@ from netgraph.ir.types import (
     require_dtype,
 )
 from netgraph.ops.elementwise.arithmetic import checked_divisor
-from netgraph.ops.matmul import matmul
+from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.onnx.base import OnnxOperator
-from netgraph.ops.primitives import Elementwise, elementwise, reshape, transpose
+from netgraph.primitives import elementwise, reshape, transpose
+from netgraph.primitives.product import matmul
 
 
 class _Unary(OnnxOperator, Elementwise):

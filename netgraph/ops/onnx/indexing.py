@@ -24,8 +24,8 @@ from netgraph.ir.types import (
 from netgraph.ops.building import in_range
 from netgraph.ops.extents import with_extent
 from netgraph.ops.onnx.base import OnnxOperator, along, int64, scalar
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.shaping.gathering import Gather
+from netgraph.primitives import elementwise, reshape
 
 
 def take(graph: Graph, x: Value, indices: Value, axis: int = 0) -> Value:

@@ -15,8 +15,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, Shape, TensorType
+from netgraph.ir.window import tap_slices
 from netgraph.ops.pool.layers import MaxPool
-from netgraph.ops.windows import tap_slices
 
 
 @register("MaxPoolIndices")

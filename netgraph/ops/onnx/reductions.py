@@ -29,8 +29,8 @@ from netgraph.ir.types import (
 from netgraph.ops.along_axis import AlongAxis
 from netgraph.ops.extents import folded_shape, with_extent
 from netgraph.ops.onnx.base import OnnxOperator, int64, ints, ordered_axes, scalar
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.reductions.ranking import TopK
+from netgraph.primitives import elementwise, reduce, reshape
 
 _FOLDS: dict[str, Reduction] = {"Max": "max", "Min": "min", "Prod": "prod"}
 _TERMS: dict[str, Any] = {"L1": abs, "L2": lambda x: x * x, "SumSquare": lambda x: x * x}

@@ -15,7 +15,7 @@ from netgraph.ir.types import FLOAT32, FLOATS, NUMBERS, Shape, TensorType, requi
 from netgraph.ops.extents import with_extent
 from netgraph.ops.onnx.base import OnnxOperator, along, int64, ints, ordered_axes, unless_empty
 from netgraph.ops.onnx.indexing import take
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),

@@ -13,9 +13,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, dtype_of_code, require
-from netgraph.ops.building import broadcast
 from netgraph.ops.onnx.base import OnnxOperator, int64, ints, ordered_axes, unless_empty
-from netgraph.ops.primitives import reshape, transpose
+from netgraph.primitives import broadcast, reshape, transpose
 
 
 @register("Constant")

@@ -13,8 +13,8 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, ceil_div, normalize_axis, require
 from netgraph.ops.onnx.base import OnnxOperator, int64, ints, ordered_axes, unless_empty
 from netgraph.ops.onnx.indexing import take
-from netgraph.ops.primitives import Pick, reshape
 from netgraph.ops.shaping.slicing import Surround
+from netgraph.primitives import Pick, reshape
 
 
 def _cut(graph: Graph, x: Value, ranges: Iterable[range]) -> Value:

@@ -17,8 +17,8 @@ from netgraph.ir.types import (
     common_dtype,
     require_scalar,
 )
-from netgraph.ops.primitives import elementwise, reshape
 from netgraph.ops.sampling import floats
+from netgraph.primitives import elementwise, reshape
 
 
 class _RunningProduct(Operator):

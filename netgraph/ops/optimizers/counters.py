@@ -9,7 +9,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INDICES, UINT8, TensorType, require_scalar
-from netgraph.ops.primitives import elementwise
+from netgraph.primitives import elementwise
 
 
 @register("Iter")

@@ -10,7 +10,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import TensorType, common_dtype, require_scalar, require_shape
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 @register("Lars")

@@ -23,7 +23,7 @@ from netgraph.ir.types import (
     require_scalar,
     require_shape,
 )
-from netgraph.ops.primitives import elementwise, reshape
+from netgraph.primitives import elementwise, reshape
 
 
 def _checked(lr: TensorType, **tensors: TensorType) -> TensorType:

@@ -14,10 +14,10 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, common_dtype, require, require_shape
-from netgraph.ir.window import Window
-from netgraph.ops.pool.primitives import Pooling, PoolingGradient
-from netgraph.ops.primitives import elementwise, reduce, reshape
-from netgraph.ops.windows import Windowed, tap_slices
+from netgraph.ir.window import Window, tap_slices
+from netgraph.ops.windows import Windowed
+from netgraph.primitives import elementwise, reduce, reshape
+from netgraph.primitives.pooling import Pooling, PoolingGradient
 
 
 def _names(name: str, suffix: str = "") -> list[str]:

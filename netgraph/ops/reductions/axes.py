@@ -13,13 +13,13 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INT64, NUMBERS, Shape, TensorType, common_dtype, require_shape
-from netgraph.ops.building import broadcast, distinct_axes, dy_or_zeros
+from netgraph.ops.building import distinct_axes, dy_or_zeros
 from netgraph.ops.elementwise.unary import sign
 from netgraph.ops.elementwise.variadic import where_chosen
 from netgraph.ops.extents import count_over, folded_shape
 from netgraph.ops.normalization.moments import moments, reference_moments
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.sampling import bools, floats, integers
+from netgraph.primitives import broadcast, elementwise, reduce, reshape
 
 
 def lowest(dtype: np.dtype) -> Any:

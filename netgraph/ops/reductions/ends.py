@@ -24,12 +24,12 @@ from netgraph.ir.types import (
     require,
     require_shape,
 )
-from netgraph.ops.building import broadcast, in_range, iota
+from netgraph.ops.building import in_range
 from netgraph.ops.elementwise.variadic import where_chosen
 from netgraph.ops.extents import folded_shape
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.reductions.axes import lowest
 from netgraph.ops.sampling import floats
+from netgraph.primitives import broadcast, elementwise, iota, reduce, reshape
 
 
 class _AtOneEnd(Operator):

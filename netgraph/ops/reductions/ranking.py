@@ -28,10 +28,10 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.kernels.jit import inline
-from netgraph.ops.building import in_range, iota, one_integer
+from netgraph.ops.building import in_range, one_integer
 from netgraph.ops.extents import folded_shape, with_extent
-from netgraph.ops.primitives import reduce, reshape
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import iota, reduce, reshape
 
 
 class _ArgExtreme(Operator):

@@ -11,12 +11,11 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INT64, NUMBERS, Shape, TensorType, common_dtype, require
-from netgraph.ops.building import broadcast
 from netgraph.ops.elementwise.base import interpret
 from netgraph.ops.elementwise.unary import sign
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.sampling import bools, floats
 from netgraph.ops.sparse.zeros import as_dense_type, stored_values
+from netgraph.primitives import broadcast, elementwise, reduce, reshape
 
 
 class _Averaging(Operator):

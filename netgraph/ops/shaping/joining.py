@@ -15,9 +15,9 @@ from netgraph.ir.types import INT32, INT64, Shape, TensorType, normalize_axis, r
 from netgraph.ops.building import dy_or_zeros, integer_list
 from netgraph.ops.extents import with_extent
 from netgraph.ops.images import Order
-from netgraph.ops.primitives import Concatenate, concatenate, reshape
 from netgraph.ops.sampling import floats, integers
 from netgraph.ops.shaping.slicing import cut
+from netgraph.primitives import Concatenate, concatenate, reshape
 
 
 class _Joining(Operator):

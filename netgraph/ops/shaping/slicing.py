@@ -15,8 +15,8 @@ from netgraph.ir.operator import Operator, Relayout, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, Shape, TensorType, require, require_shape
 from netgraph.ops.building import integer_list
-from netgraph.ops.primitives import Pick
 from netgraph.ops.sampling import floats
+from netgraph.primitives import Pick
 
 Box = tuple[slice, ...]
 """A slice of each axis."""

@@ -23,10 +23,10 @@ from netgraph.ir.types import (
     normalize_axis,
     require,
 )
-from netgraph.ops.building import broadcast, integer_list, one_integer, sum_to, sum_to_reference
+from netgraph.ops.building import integer_list, one_integer, sum_to, sum_to_reference
 from netgraph.ops.extents import with_extent
-from netgraph.ops.primitives import reshape
 from netgraph.ops.sampling import floats
+from netgraph.primitives import broadcast, reshape
 
 
 class _Tiling(Operator):

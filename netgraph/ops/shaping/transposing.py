@@ -11,8 +11,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, inverse_permutation, require
-from netgraph.ops.primitives import Permute, transpose
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import Permute, transpose
 
 
 class _Transposing(Operator):

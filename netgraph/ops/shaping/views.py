@@ -15,8 +15,8 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, TensorType, require
 from netgraph.ops.building import distinct_axes, integer_list
 from netgraph.ops.extents import as_matrix, folded_shape
-from netgraph.ops.primitives import reshape
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import reshape
 
 
 class _Reshaping(Operator):

@@ -17,8 +17,8 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, common_dtype, normalize_axis, require_shape
 from netgraph.ops.along_axis import AlongAxis
 from netgraph.ops.extents import folded_shape
-from netgraph.ops.primitives import elementwise, reduce, reshape
 from netgraph.ops.softmax import kernels
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 class SoftmaxPass(AlongAxis):

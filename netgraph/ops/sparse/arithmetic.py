@@ -16,7 +16,6 @@ from netgraph.ir.operator import HostOperator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import BOOL, INT64, TensorType, require
 from netgraph.kernels.jit import kernel
-from netgraph.ops.primitives import elementwise
 from netgraph.ops.segments.offsets import segment_ids
 from netgraph.ops.sparse.base import SparseOperator, require_dense, sample_matrix
 from netgraph.ops.sparse.conversion import DenseFromSparse, SparseWithValues
@@ -29,6 +28,7 @@ from netgraph.ops.sparse.structure import (
     transpose_to_csr,
 )
 from netgraph.ops.sparse.zeros import stored_values
+from netgraph.primitives import elementwise
 
 
 def _reference_from(model: Any, shape: Sequence[int], entries: Parts) -> Any:

@@ -24,10 +24,10 @@ from netgraph.ir.types import (
     common_dtype,
     require_dtype,
 )
-from netgraph.ops.primitives import elementwise
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics.counting import count_codes
 from netgraph.ops.statistics.even_buckets import count_even_buckets, even_bucket
+from netgraph.primitives import elementwise
 
 _MOST_BUCKETS = 1 << 24  # every bucket's number is exact in float32
 

@@ -17,7 +17,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, Shape, TensorType, common_dtype, require, require_shape
 from netgraph.ops.extents import with_extent
 from netgraph.ops.images import Order, channel_axis
-from netgraph.ops.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reduce, reshape
 
 
 def _swapped(rank: int, axis: int) -> Shape:

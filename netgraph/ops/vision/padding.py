@@ -13,8 +13,8 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INT64, NUMBERS, Shape, TensorType, common_dtype, require
 from netgraph.ops.images import Order, height_axis, with_size
-from netgraph.ops.primitives import reshape, transpose
 from netgraph.ops.vision.resampling import Blend, PickPixels, Taps, adjoint
+from netgraph.primitives import reshape, transpose
 
 Mode = Literal["constant", "reflect", "edge"]
 

@@ -16,7 +16,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import FLOAT32, INT64, UINT8, TensorType, require, require_dtype
 from netgraph.ops.fills.random import GaussianFill
 from netgraph.ops.images import TO_NCHW, TO_NHWC
-from netgraph.ops.primitives import concatenate, elementwise, reshape, transpose
+from netgraph.primitives import concatenate, elementwise, reshape, transpose
 
 _COLOURS = 3
 

@@ -7,12 +7,11 @@ import numpy as np
 from netgraph.errors import LimitError
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Opaque, Primitive
 from netgraph.kernels.cuda.emitter import CudaEmitter
 from netgraph.kernels.cuda.gpu import Gpu, Span
 from netgraph.kernels.cuda.launcher import Launch
 from netgraph.runtime.cuda.arrays import DeviceArray
-from netgraph.runtime.cuda.support import can_bind
 from netgraph.runtime.cuda.tape import CudaTape
 from netgraph.runtime.cuda.tuned import TUNED
 from netgraph.runtime.device import Device
@@ -45,18 +44,19 @@ class CudaDevice(Device):
     def emitter(self) -> CudaEmitter:
         return CudaEmitter(self.gpu.geometry)
 
-    def supports(self, op: Operator) -> bool:
-        return can_bind(op)
+    def supports(self, op: Primitive) -> bool:
+        return op.binds_on("cuda")
 
     def bind(
         self,
-        op: Operator,
+        op: Primitive,
         emit: CudaEmitter,  # type: ignore[override]
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
     ) -> None:
         emit.engine = op.engine
-        TUNED.get(type(op), type(op).bind_cuda)(op, emit, inputs, outputs)
+        inner = op.op if isinstance(op, Opaque) else op
+        TUNED.get(type(inner), type(inner).bind_cuda)(inner, emit, inputs, outputs)
 
     def tape(self, emit: Emitter, launches: Sequence[Launch]) -> CudaTape:
         return CudaTape(self.gpu, launches)

@@ -15,11 +15,6 @@ from netgraph.ir.registry import OPERATORS, arity, parse_operator
 from netgraph.proto import OperatorDef
 
 
-def can_bind(op: Operator) -> bool:
-    methods = (type(op).bind, type(op).bind_cuda)
-    return op.is_view or methods != (Operator.bind, Operator.bind_cuda)
-
-
 class _HostSpotter(Emitter):
     """Emits nothing, and notes whether an op returns to Python."""
 
@@ -70,6 +65,6 @@ def cuda_support(cls: type[Operator]) -> Literal["yes", "host", "no"]:
     if issubclass(cls, HostOperator):
         return "host"
     nodes = [node for graph in sample_graphs(cls) for node in graph.nodes]
-    if not all(can_bind(node.op) for node in nodes):
+    if not all(node.op.binds_on("cuda") for node in nodes):
         return "no"
     return "host" if any(map(_uses_host, nodes)) else "yes"

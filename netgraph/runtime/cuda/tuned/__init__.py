@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from netgraph.ir.operator import Operator
+from netgraph.ir.computation import Computation
 from netgraph.kernels.cuda import conv, histogram
-from netgraph.ops.conv import Convolution, ConvWeightGradient
+from netgraph.ops.conv.backward import ConvWeightGradient
 from netgraph.ops.normalization.lrn import LrnPass, LrnScale
 from netgraph.ops.softmax.ops import SoftmaxPass
 from netgraph.ops.statistics.histograms import AccumulateHistogram, Histogram, SelfBinningHistogram
 from netgraph.ops.statistics.measure import Measure
+from netgraph.primitives.convolution import Convolution
 from netgraph.runtime.cuda.tuned.lrn import bind_lrn
 from netgraph.runtime.cuda.tuned.softmax import bind_softmax
 from netgraph.runtime.cuda.tuned.statistics import bind_measure
@@ -29,7 +30,7 @@ def _bind_histogram(op: Any, emit: Any, inputs: Any, outputs: Any) -> None:
     op.bind_with(histogram.count, emit, inputs, outputs)
 
 
-TUNED: dict[type[Operator], Callable[..., None]] = {
+TUNED: dict[type[Computation], Callable[..., None]] = {
     AccumulateHistogram: _bind_histogram,
     Histogram: _bind_histogram,
     SelfBinningHistogram: _bind_histogram,

@@ -1,24 +1,23 @@
 """Primitives that apply a scalar function: at each element, or folded over axes."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
-
-import numpy as np
+from typing import Any
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Reduction
 from netgraph.ir.formula import Formula, ScalarFunction, trace
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Operator, Relayout
-from netgraph.ir.types import FLOATS, Shape, TensorType, broadcast_shapes, common_dtype
-from netgraph.ops.primitives.moving import reshape
+from netgraph.ir.operator import Relayout
+from netgraph.ir.primitive import Primitive
+from netgraph.ir.types import Shape, TensorType, broadcast_shapes
+from netgraph.primitives.moving import reshape
 
 
 def _joint_shape(inputs: Sequence[TensorType]) -> Shape:
     return broadcast_shapes(*(each.shape for each in inputs))
 
 
-class Map(Operator):
+class Map(Primitive):
     """`formula` at each element of inputs of one rank, which broadcast."""
 
     formula: Formula
@@ -48,7 +47,7 @@ class Map(Operator):
         return Relayout(self, range(len(inputs)), range(len(self.formula.results)))
 
 
-class Reduce(Operator):
+class Reduce(Primitive):
     """`formula` of inputs of one rank, folded over `axes`, which are kept with extent 1."""
 
     kind: Reduction
@@ -102,33 +101,3 @@ def reduce(
     """Fold `of(*inputs)` over `axes`, which must not be negative and stay with extent 1."""
     formula, padded = _aligned(graph, of, inputs)
     return graph.apply(Reduce(kind=kind, formula=formula, axes=tuple(sorted(axes))), *padded)
-
-
-class Elementwise(Operator):
-    """The base of ops that are one scalar expression of inputs that share a dtype and broadcast."""
-
-    dtypes: ClassVar[Sequence[np.dtype]] = FLOATS
-
-    def formula(self, *inputs: Any) -> Any:
-        raise NotImplementedError
-
-    def aligned_shapes(self, inputs: Sequence[TensorType]) -> Sequence[Shape]:
-        """The shapes that the inputs broadcast as. Validate them here."""
-        return [each.shape for each in inputs]
-
-    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        dtype = common_dtype(inputs, self.dtypes)
-        shape = broadcast_shapes(*self.aligned_shapes(inputs))
-        return [
-            TensorType(shape, each)
-            for each in trace(self.formula, [dtype] * len(inputs)).output_dtypes
-        ]
-
-    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        shapes = self.aligned_shapes(inputs)
-        aligned = [
-            x if x.shape == shape else reshape(graph, x, shape)
-            for x, shape in zip(inputs, shapes, strict=True)
-        ]
-        outputs = elementwise(graph, self.formula, *aligned)
-        return outputs if isinstance(outputs, list) else [outputs]

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Operator, Relayout
-from netgraph.ir.types import Shape, TensorType, require
+from netgraph.ir.operator import Relayout
+from netgraph.ir.primitive import Primitive
+from netgraph.ir.types import INT64, Shape, TensorType, broadcast_shapes, require
 
 
-class View(Operator):
+class View(Primitive):
     """The same elements under another shape, at no cost."""
 
     shape: Shape
@@ -31,7 +33,7 @@ class View(Operator):
         return None
 
 
-class Permute(Operator):
+class Permute(Primitive):
     """A copy with the axes reordered."""
 
     axes: Shape
@@ -61,7 +63,7 @@ class Permute(Operator):
         return True
 
 
-class Pick(Operator):
+class Pick(Primitive):
     """A copy of one range of positions on each axis. Ranges may step, and run backwards."""
 
     ranges: tuple[range, ...]
@@ -80,7 +82,7 @@ class Pick(Operator):
         return Relayout(Pick(ranges=tuple(self.ranges[axis] for axis in axes)))
 
 
-class Concatenate(Operator):
+class Concatenate(Primitive):
     """Tensors joined along an axis. Inputs that were made in place in the output cost nothing."""
 
     axis: int
@@ -125,6 +127,46 @@ class Concatenate(Operator):
         return Relayout(Concatenate(axis=axes.index(self.axis)), range(len(inputs)))
 
 
+class Broadcast(Primitive):
+    """A copy that repeats the input to fill `shape`."""
+
+    shape: Shape
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        (x,) = inputs
+        fits = broadcast_shapes(x.shape, self.shape) == self.shape
+        require(fits, f"{x} cannot be broadcast to {list(self.shape)}")
+        return [x.like(self.shape)]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        (x,) = inputs
+        return [reshape(graph, x, self.shape)] if x.size == x.like(self.shape).size else None
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        emit.copy(inputs[0], outputs[0])
+
+    def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout | None:
+        if len(axes) != len(self.shape):
+            return None
+        return Relayout(Broadcast(shape=tuple(self.shape[axis] for axis in axes)))
+
+
+def _write_position(index: int, positions: Any) -> None:
+    positions[index] = index
+
+
+class Iota(Primitive):
+    """0, 1, 2 and so on, as int64."""
+
+    count: int
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        return [TensorType([self.count], INT64)]
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        emit.for_each(_write_position, self.count, outputs[0], cost=0.3)
+
+
 def reshape(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
     return graph.apply(View(shape=tuple(map(int, shape))), x)
 
@@ -136,3 +178,12 @@ def transpose(graph: Graph, x: Value, axes: Sequence[int]) -> Value:
 def concatenate(graph: Graph, parts: Sequence[Value], axis: int) -> Value:
     """`axis` must be in range and not negative."""
     return graph.apply(Concatenate(axis=axis), *parts)
+
+
+def broadcast(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
+    return graph.apply(Broadcast(shape=tuple(shape)), x)
+
+
+def iota(graph: Graph, count: int, trailing_axes: int = 0) -> Value:
+    """The positions along an axis that has `trailing_axes` after it, ready to broadcast."""
+    return reshape(graph, graph.apply(Iota(count=count)), (count,) + (1,) * trailing_axes)

@@ -7,14 +7,13 @@ from typing import Any, Literal
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import where
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Primitive
 from netgraph.ir.types import Shape, TensorType
-from netgraph.ir.window import Window
+from netgraph.ir.window import Window, tap_slices
 from netgraph.kernels import sliding
 from netgraph.kernels.epilogue import apply_epilogue
 from netgraph.kernels.sliding import Axis, taps_inside
-from netgraph.ops.primitives import Fusing
-from netgraph.ops.windows import tap_slices
+from netgraph.primitives import Fusing
 
 
 def _pool_element(
@@ -82,7 +81,7 @@ class Pooling(Fusing):
         )
 
 
-class PoolingGradient(Operator):
+class PoolingGradient(Primitive):
     """dX from dY. Given X and Y too, only the inputs that equal their window's maximum get any."""
 
     window: Window

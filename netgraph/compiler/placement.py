@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Collection
 
 from netgraph._settings import settings
+from netgraph.compiler.joining import find_homes
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.context import Context
 from netgraph.ir.graph import Graph, Node, Value
 from netgraph.ir.origin import Origin
 from netgraph.runtime.device import Device
-from netgraph.runtime.homes import find_homes
 
 
 def _whole(memory: Memory, value: Value) -> Buffer:

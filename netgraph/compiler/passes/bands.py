@@ -4,15 +4,15 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+from netgraph.compiler.passes.rewriting import Rewriter
 from netgraph.ir.graph import Node, Value
 from netgraph.ir.types import TensorType, ceil_div
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD
 from netgraph.kernels.target import L2_BYTES
-from netgraph.ops.banded import Band, Banded, Layer, plan_band, residuals
-from netgraph.ops.conv import Convolution
-from netgraph.ops.pool.primitives import Pooling
-from netgraph.ops.primitives import Fusing
-from netgraph.passes.rewriting import Rewriter
+from netgraph.primitives import Fusing
+from netgraph.primitives.banded import Band, Banded, Layer, plan_band, residuals
+from netgraph.primitives.convolution import Convolution
+from netgraph.primitives.pooling import Pooling
 
 _LIGHT_WEIGHT_BYTES = 40 << 10
 _MOST_BANDS, _MOST_LAYERS = 256, 8

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
+from netgraph.compiler.passes.dead_code import remove_dead_code
+from netgraph.compiler.passes.weights import static_values
 from netgraph.ir.expr import Expr
 from netgraph.ir.formula import Formula, trace
 from netgraph.ir.graph import Graph, Node, Value
-from netgraph.ir.operator import Operator
-from netgraph.passes.dead_code import remove_dead_code
-from netgraph.passes.weights import static_values
+from netgraph.ir.primitive import Primitive
 
-Kind = TypeVar("Kind", bound=Operator)
+Kind = TypeVar("Kind", bound=Primitive)
 Rule = Callable[["Rewriter", Node], Sequence[Value] | None]
 """Adds nodes to the graph and returns the values to use for a node's outputs; or None to keep it."""
 

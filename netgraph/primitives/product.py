@@ -13,7 +13,7 @@ from netgraph.ir.types import Shape, TensorType, broadcast_shapes, common_dtype,
 from netgraph.kernels import gemm
 from netgraph.kernels.epilogue import NO_EPILOGUE, apply_epilogue
 from netgraph.kernels.tuning import Choice
-from netgraph.ops.primitives import Fusing, Permute, reshape
+from netgraph.primitives import Fusing, Permute, reshape
 
 
 def _blas_product(context: object, a: np.ndarray, b: np.ndarray, output: np.ndarray) -> None:

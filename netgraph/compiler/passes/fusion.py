@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from netgraph.compiler.passes.rewriting import Rewriter, compose
 from netgraph.ir.expr import Expr
 from netgraph.ir.formula import Formula
 from netgraph.ir.graph import Node, Value
-from netgraph.ops.primitives import Fusing, Map, View, reshape
-from netgraph.passes.rewriting import Rewriter, compose
+from netgraph.primitives import Fusing, Map, View, reshape
 
 _MOST_STEPS, _MOST_INPUTS = 64, 12
 _MOST_EPILOGUE_STEPS, _MOST_EPILOGUE_INPUTS = 32, 6

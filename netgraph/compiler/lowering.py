@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from netgraph.compiler.instruction import Instruction
 from netgraph.errors import InputError
 from netgraph.ir.graph import Graph, Node, Value
-from netgraph.ir.operator import HostOperator
 from netgraph.ir.origin import Origin
 from netgraph.ir.types import TensorType, ValuesUnknown
 from netgraph.runtime.context import NetState, OpContext
-from netgraph.runtime.instruction import Instruction
 from netgraph.runtime.store import Store
 
 _MOST_PLAN_TIME_ELEMENTS = 256
@@ -87,7 +86,7 @@ class Lowering:
         while pending:
             value, inputs_listed = pending.pop()
             node = value.producer if value.contents is None else None
-            impure = node is not None and (node.op.effects or isinstance(node.op, HostOperator))
+            impure = node is not None and (node.op.effects or not node.op.binds_on("cpu"))
             if impure or (value.contents is None and value.size > _MOST_PLAN_TIME_ELEMENTS):
                 raise ValuesUnknown
             if node is None:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from netgraph.compiler.passes.rewriting import Rewriter
 from netgraph.ir.expr import Expr, fma
 from netgraph.ir.formula import trace
 from netgraph.ir.graph import Node, Value
-from netgraph.ops.conv import Convolution
-from netgraph.ops.matmul import Product
-from netgraph.ops.primitives import Fusing, Map, elementwise, reshape
-from netgraph.passes.rewriting import Rewriter
+from netgraph.primitives import Fusing, Map, elementwise, reshape
+from netgraph.primitives.convolution import Convolution
+from netgraph.primitives.product import Product
 
 Line = tuple[Any, Any]
 """A scale and a shift, as expressions or values. None is a scale of 1, or a shift of 0."""

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from netgraph._settings import settings
+from netgraph.compiler.passes import affine, bands, fusion, layout
+from netgraph.compiler.passes.dead_code import remove_dead_code
+from netgraph.compiler.passes.rewriting import Rewriter, Rule
 from netgraph.ir.graph import Graph
-from netgraph.passes import affine, bands, fusion, layout
-from netgraph.passes.dead_code import remove_dead_code
-from netgraph.passes.rewriting import Rewriter, Rule
 
 RULES: tuple[Rule, ...] = (
     layout.sink_transposes,

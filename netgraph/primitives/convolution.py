@@ -17,10 +17,10 @@ from netgraph.kernels.epilogue import apply_epilogue
 from netgraph.kernels.launcher import Signal
 from netgraph.kernels.patches import by_group, patches
 from netgraph.kernels.tuning import Choice
-from netgraph.ops.primitives import Fusing
+from netgraph.primitives import Fusing
 
 
-def exactly(op: Any, inputs: Sequence[Buffer], output: Buffer) -> Signal:
+def redo_directly(op: Any, inputs: Sequence[Buffer], output: Buffer) -> Signal:
     """The answer to a Winograd kernel that met a NaN or an infinity: do the op again without it."""
 
     def redo(context: Context, result: np.ndarray, *arrays: np.ndarray) -> None:
@@ -61,7 +61,7 @@ class Convolution(Fusing):
             return sliding.slide(emit, "weighted", x, taps, y, window, epilogue)
         choice = self._choice(emit, x, w)
         if choice.algorithm in winograd.SCHEMES:
-            redo = exactly(self, inputs, y)
+            redo = redo_directly(self, inputs, y)
             return winograd.convolve(emit, x, w, y, window, groups, epilogue, choice, redo)
         conv.direct(emit, x, w, y, window, groups, epilogue, self.bound_prologue(inputs), choice)
 

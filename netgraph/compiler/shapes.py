@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netgraph.compiler.instruction import Instruction
+from netgraph.compiler.lowering import Lowering
 from netgraph.ir.origin import Origin
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.ir.types import TensorType, ValuesUnknown
 from netgraph.proto import NetDef
-from netgraph.runtime.instruction import Instruction
-from netgraph.runtime.lowering import Lowering
 
 
 class InferredOp(NamedTuple):

@@ -1,28 +1,35 @@
 """The few ops that others expand into. The passes fuse these and move layouts through them."""
 
-from netgraph.ops.primitives.fusing import Fusing
-from netgraph.ops.primitives.mapping import Elementwise, Map, Reduce, elementwise, reduce
-from netgraph.ops.primitives.moving import (
+from netgraph.primitives.fusing import Fusing
+from netgraph.primitives.mapping import Map, Reduce, elementwise, reduce
+from netgraph.primitives.moving import (
+    Broadcast,
     Concatenate,
+    Iota,
     Permute,
     Pick,
     View,
+    broadcast,
     concatenate,
+    iota,
     reshape,
     transpose,
 )
 
 __all__ = [
+    "Broadcast",
     "Concatenate",
-    "Elementwise",
     "Fusing",
+    "Iota",
     "Map",
     "Permute",
     "Pick",
     "Reduce",
     "View",
+    "broadcast",
     "concatenate",
     "elementwise",
+    "iota",
     "reduce",
     "reshape",
     "transpose",

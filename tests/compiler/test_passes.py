@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netgraph import core, workspace
+from tests.compiler.layers import Layers
 from tests.nets import assert_close, noise, reference, run
-from tests.passes.layers import Layers
 
 ONE_INPUT = ["conv", "pointwise", "depthwise", "bn", "scale", "shift", "relu", "pool"]
 

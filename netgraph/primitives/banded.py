@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from netgraph.ir.buffer import Buffer
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Primitive
 from netgraph.ir.types import TensorType
 from netgraph.ir.window import Window
 from netgraph.kernels.sequences import launch_sequences
-from netgraph.ops.primitives.fusing import Tensor
+from netgraph.primitives.fusing import Tensor
 
 
 class Layer(NamedTuple):
@@ -45,7 +45,7 @@ def residuals(op: Any, inputs: Sequence[TensorType]) -> list[int]:
     return [at for at, each in enumerate(operands, len(own)) if each.shape[:2] != (1, 1)]
 
 
-class Banded(Operator):
+class Banded(Primitive):
     """Takes the first layer's source, then each layer's other inputs. Only the last has residuals."""
 
     layers: Sequence[Layer]

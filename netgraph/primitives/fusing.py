@@ -6,13 +6,13 @@ from typing import ClassVar, TypeVar
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
 from netgraph.ir.formula import Formula
-from netgraph.ir.operator import Operator
+from netgraph.ir.primitive import Primitive
 from netgraph.ir.types import TensorType
 
 Tensor = TypeVar("Tensor", bound=TensorType)
 
 
-class Fusing(Operator):
+class Fusing(Primitive):
     """Its inputs are `own_inputs` of its own, the epilogue's operands, and then the prologue's."""
 
     epilogue: Formula | None = None

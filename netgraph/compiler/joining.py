@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.graph import Graph, Value
-from netgraph.ops.primitives import Concatenate
+from netgraph.primitives import Concatenate
 
 
 def find_homes(graph: Graph, excluded: Collection[Value]) -> dict[Value, Buffer]:

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netgraph import settings, workspace
-from netgraph.passes import bands
+from netgraph.compiler.passes import bands
+from tests.compiler.layers import Layers
 from tests.nets import assert_close, executable_of, reference
-from tests.passes.layers import Layers
 
 
 def is_banded(layers, output):

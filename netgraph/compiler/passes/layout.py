@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
+from netgraph.compiler.passes.rewriting import Rewriter
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.graph import Node, Value
 from netgraph.ir.types import Shape, inverse_permutation
-from netgraph.ops.conv import Convolution
-from netgraph.ops.matmul import Product
-from netgraph.ops.primitives import Fusing, Map, Permute, View, reshape, transpose
-from netgraph.passes.rewriting import Rewriter
+from netgraph.primitives import Fusing, Map, Permute, View, reshape, transpose
+from netgraph.primitives.convolution import Convolution
+from netgraph.primitives.product import Product
 
 
 def _order(value: Value) -> Shape | None:

@@ -1,0 +1,1 @@
+"""Internal: from ops to a `Program`. It allocates nothing and runs nothing."""
