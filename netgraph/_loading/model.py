@@ -6,12 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from netgraph._loading.nets import net_from
-<<<<<<< Updated upstream
-from netgraph.core import Net
-=======
 from netgraph.compiler.instruction import unsupported_ops
-from netgraph.core import Net, get_ssa
->>>>>>> Stashed changes
+from netgraph.core import Net
 from netgraph.errors import BlobError, FileError, NetError, NetgraphError, suggestion
 from netgraph.io.content import opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive

@@ -57,20 +57,12 @@ class Operator(Computation):
     """Inputs whose values are not read. A gradient rule may give an overwritten blob for these."""
     ignored_args: ClassVar[Sequence[str]] = ()
     """Accepted, and without effect on the result."""
-<<<<<<< Updated upstream
     bookkeeping: ClassVar[Sequence[str]] = ()
     """The roles in `signature` that hold a lock, text or a note of shapes. Globs pass over them."""
     has_private_names: ClassVar[bool] = False
     """Its nested nets have names of their own, so it reads and writes only the blobs it lists."""
     picture_form: ClassVar[tuple[str, str] | None] = None
     """The channels and layout, such as ("bgra", "nhwc"), if its output is a finished picture."""
-    reads_encoded: ClassVar[bool] = False
-    checks_contents: ClassVar[bool] = False
-    """`bind` validates indices or lengths, so it is called even if there is nothing to write."""
-    is_view: ClassVar[bool] = False
-    """The one output is the first input's bytes, as `view` shows them."""
-=======
->>>>>>> Stashed changes
     shares_storage: ClassVar[bool] = False
     """An in-place write to the input or the output, later in the net, shows in the other."""
 

@@ -15,12 +15,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import parse_operator, register
 from netgraph.ir.types import FLOAT32, FLOAT64, INDICES, TensorType, require_scalar
-<<<<<<< Updated upstream
 from netgraph.ops.optimizers import learning_rate_reference
-from netgraph.ops.primitives import elementwise, reshape
-=======
 from netgraph.primitives import elementwise, reshape
->>>>>>> Stashed changes
 from netgraph.proto import Argument, OperatorDef
 
 Policy: TypeAlias = Callable[["LearningRate", Any], Any]
