@@ -17,7 +17,7 @@ from netgraph.ir.registry import OPERATORS, argument_fields, arity, describe_kin
 from netgraph.runtime.cuda.support import cuda_support
 
 GRADIENT_OPS = "Gradient ops"
-TITLES = {"conv": "Convolution", "matmul": "Matrix products", "onnx": "For ONNX import"}
+TITLES = {"conv": "Convolution", "matmul": "Matrix products"}
 INTRODUCTION = """\
 # Operators
 

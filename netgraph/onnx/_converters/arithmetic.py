@@ -8,8 +8,7 @@ from netgraph.ir.types import FLOAT32, FLOATS, INT64
 from netgraph.onnx._converters.shapes import sliced
 from netgraph.onnx._node import Node, converts
 
-_CAFFE2_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "L1", "L2")
-_REDUCTIONS = (*_CAFFE2_REDUCTIONS, "Prod", "SumSquare", "LogSum", "LogSumExp")
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "L1", "L2", "Prod", "SumSquare", "LogSum", "LogSumExp")
 
 
 def _float32_scalar(node: Node, index: int) -> float | None:
@@ -49,7 +48,7 @@ def gelu(node: Node) -> None:
 @converts("Pow")
 def power(node: Node) -> None:
     if (exponent := _float32_scalar(node, 1)) is None:
-        node.emit("OnnxPow")
+        node.emit("Pow")
     else:
         node.emit("Pow", node.inputs[:1], exponent=exponent)
 
@@ -88,12 +87,9 @@ def gemm(node: Node) -> None:
 
 @converts(*(f"Reduce{kind}" for kind in _REDUCTIONS))
 def reduction(node: Node) -> None:
-    kind, axes = node.op_type.removeprefix("Reduce"), node.ints("axes", 1)
-    args = node.attributes("keepdims", "noop_with_empty_axes")
-    if axes and kind in _CAFFE2_REDUCTIONS and node.dtype() in FLOATS:
-        node.emit(node.op_type, node.inputs[:1], axes=axes, keepdims=args["keepdims"])
-    else:
-        node.emit("OnnxReduce", [node.inputs[0], node.operand("axes", 1)], kind=kind, **args)
+    args, axes = node.attributes("keepdims", "noop_with_empty_axes"), node.ints("axes", 1)
+    is_known = axes is not None or not node.input(1)
+    node.emit(node.op_type, node.inputs[: 1 if is_known else 2], axes=axes or None, **args)
 
 
 @converts("ArgMax", "ArgMin")

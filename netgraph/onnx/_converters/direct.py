@@ -6,7 +6,7 @@ from netgraph.ir.registry import operator_class
 from netgraph.onnx._node import CONVERTERS, Node
 
 _SAME_NAME = """
-    Abs Add And Ceil Concat Cos CumSum DepthToSpace Div Elu Erf Exp Expand Expm1 Flatten Floor
+    Abs Add And Ceil Concat Cos CumProd CumSum DepthToSpace Div Elu Erf Exp Expand Expm1 Flatten Floor
     GatherElements GatherND HardSigmoid HardSwish IsInf IsNaN LRN LeakyRelu Log Log1p Max Min
     Mod Mul Not Or Reciprocal Relu Round Sigmoid Sign Sin Size Softplus Softsign SpaceToDepth Sqrt
     Sub Tanh Trilu Where Xor

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from netgraph.ir.types import CODE_OF_DTYPE, INT64
+from netgraph.ir.types import CODE_OF_DTYPE, FLOATS, INT64
 from netgraph.onnx._node import Node, converts
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, array_of, computed_as, values_of
 
@@ -118,4 +118,4 @@ def gather(node: Node) -> None:
 @converts("Range")
 def range_(node: Node) -> None:
     node.ignore("stash_type")
-    node.emit("Range")
+    node.emit("Range", count_in_float64=node.dtype() in FLOATS or None)

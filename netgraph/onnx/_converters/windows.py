@@ -92,9 +92,8 @@ def global_pool(node: Node) -> None:
     if rank in (None, 3, 4, 5):
         node.emit(node.op_type.removeprefix("Global"), global_pooling=True)
     else:
-        axes = node.constant(range(2, rank or 0), np.int64)
-        kind = "Max" if "Max" in node.op_type else "Mean"
-        node.emit("OnnxReduce", [*node.inputs, axes], kind=kind, noop_with_empty_axes=True)
+        op_type = "ReduceMax" if "Max" in node.op_type else "ReduceMean"
+        node.emit(op_type, axes=range(2, rank or 0), noop_with_empty_axes=True)
 
 
 @converts("Resize", "Upsample")

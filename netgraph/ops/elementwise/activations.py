@@ -237,3 +237,20 @@ class Gelu(Unary):
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         return [onnx.node("Gelu", *inputs, approximate="tanh" if self.fast_gelu else "none")]
+
+
+@register("HardSwish")
+@with_gradient_op("X, dY", "dX = dY * (X / 3 + 1 / 2) where |X| < 3, dY above that, and 0 below")
+class HardSwish(Unary):
+    """Y = X * clip(X / 6 + 1 / 2, 0, 1)"""
+
+    domain = (-5, 5)
+
+    def formula(self, x: Any) -> Any:
+        return x * expr.minimum(expr.maximum(x * (1 / 6) + 0.5, 0), 1)
+
+    def backward(self, x: Any, dy: Any) -> Any:
+        return where(x <= -3, 0, where(x >= 3, dy, dy * (x / 3 + 0.5)))
+
+    def reference(self, x: Any) -> Any:
+        return x * np.clip(x / 6 + 0.5, 0, 1)

@@ -15,17 +15,21 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import (
+    FLOAT32,
+    FLOAT64,
     FLOATS,
+    INT64,
     NUMBERS,
     Shape,
     TensorType,
     broadcast_shapes,
     common_dtype,
     require,
+    require_dtype,
     require_shape,
 )
 from netgraph.ops.building import Checked, sum_to, sum_to_reference
-from netgraph.ops.elementwise.base import interpret, onnx_number
+from netgraph.ops.elementwise.base import as_dtype, interpret, onnx_number
 from netgraph.ops.elementwise.broadcasting import Binary, Broadcasting
 from netgraph.ops.sampling import floats, integers
 from netgraph.primitives import reshape
@@ -114,25 +118,51 @@ def power(x: Any, exponent: float) -> Any:
     return expr.power(x, exponent)
 
 
-@register("Pow")
+def _integer_power(x: Any, exponent: Any) -> Any:
+    """By squaring. Past an exponent of 63, only the powers of -1, 0 and 1 fit in any dtype."""
+    exponent = expr.cast(exponent, INT64)
+    bits = expr.where((exponent < 0) | (exponent > 63), 62 + (exponent & 1), exponent)
+    result, square = expr.where((bits & 1) != 0, x, 1), x
+    for bit in range(1, 6):
+        square = square * square
+        result = expr.where((bits & (1 << bit)) != 0, result * square, result)
+    return expr.where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
+@register("Pow", "OnnxPow")
 class Pow(Binary):
-    """C = A ** B, or A ** exponent"""
+    """C = A ** B, or A ** exponent
+
+    B may have another dtype, and C has A's. An integer to an integer power is exact.
+    """
 
     exponent: float | None = None
     signature = "A, B? -> C"
-    dtypes = FLOATS
-    ufunc = np.power
 
     def aligned_shapes(self, inputs: Sequence[TensorType]) -> Sequence[Shape]:
         one_exponent = (self.exponent is None) == (len(inputs) == 2)
         require(one_exponent, "it takes either a second input or the argument 'exponent'")
         return super().aligned_shapes(inputs) if self.exponent is None else [inputs[0].shape]
 
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        for role, each in zip("AB", inputs, strict=False):
+            require_dtype(role, each, NUMBERS if self.exponent is None else FLOATS)
+        return [inputs[0].like(broadcast_shapes(*self.aligned_shapes(inputs)))]
+
     def formula(self, a: Any, b: Any = None) -> Any:
-        return expr.power(a, b) if self.exponent is None else power(a, self.exponent)
+        if self.exponent is not None:
+            return power(a, self.exponent)
+        if a.dtype.kind != "f" and b.dtype.kind != "f":
+            return _integer_power(a, b)
+        dtype = a.dtype if a.dtype in FLOATS else FLOAT64
+        return expr.cast(expr.power(expr.cast(a, dtype), expr.cast(b, dtype)), a.dtype)
 
     def reference(self, a: Any, b: Any = None) -> Any:
-        return super().reference(a, np.array(self.exponent, a.dtype) if b is None else b)
+        b = np.array(self.exponent, a.dtype) if b is None else self.align(a, b)
+        if a.dtype.kind == "f" or b.dtype.kind == "f":
+            return np.asarray(a ** b.astype(np.result_type(a, FLOAT32))).astype(a.dtype)
+        whole = np.asarray(a ** abs(b).astype(a.dtype))
+        return np.where((b < 0) & (abs(a) != 1), 0, whole)
 
     def gradient(self, back: Backward) -> None:
         if self.exponent is None:
@@ -155,6 +185,8 @@ class Pow(Binary):
         base = floats(rng, 3, 19, within=(0.5, 2))
         yield from (Sample(base, exponent=each) for each in (3.0, -0.5, 1.25))
         yield Sample(base, floats(rng, 3), broadcast=1, axis=0)
+        yield Sample(base[0, :3], np.array([1, 2, 3]))
+        yield Sample(np.array([3, -1, 2, 0]), np.array([3, -5, -1, 0]))
         yield Sample(floats(rng, 0), exponent=2.0)
         yield Sample(base, error="either a second input or")
 
@@ -245,6 +277,20 @@ class PowGradient(_BinaryGradient):
         lambda dc, a, b: expr.where(b == 0, 0, dc * b * expr.power(a, b - 1)),
         lambda dc, a, c: expr.where(c == 0, 0, dc * c * expr.log(a)),
     )
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        dc, a, b, c = inputs
+        require_dtype("B", b, NUMBERS)
+        da, db = super().infer([dc, a, b.like(dtype=a.dtype), c])
+        return [da, b.like() if b.dtype in FLOATS else db]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        dc, a, b, c = inputs
+        da, db = super().expand(graph, [dc, a, as_dtype(graph, b, a.dtype), c])
+        return [da, as_dtype(graph, db, self.infer(inputs)[1].dtype)]
+
+    def reference(self, dc: Any, a: Any, b: Any, *c: Any) -> Any:
+        return super().reference(dc, a, b.astype(a.dtype), *c)
 
 
 @register("SumReduceLike")

@@ -9,12 +9,15 @@ import numpy as np
 
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
+from netgraph.ir.expr import cast
 from netgraph.ir.formula import ScalarFunction, trace
+from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import argument_fields, register
 from netgraph.ir.types import FLOATS, INT32, Shape, TensorType, require
 from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.sampling import floats, integers
+from netgraph.primitives import elementwise
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     "and": operator.and_,
@@ -129,3 +132,7 @@ def with_gradient_op(reads: str, formula: str) -> Callable[[UnaryClass], UnaryCl
 def onnx_number(onnx: Exporter, value: float, like: str) -> str:
     """A scalar constant with the dtype of one of the op's inputs."""
     return onnx.constant(value, onnx.type_of(like).dtype)
+
+
+def as_dtype(graph: Graph, x: Value, dtype: np.dtype) -> Value:
+    return elementwise(graph, lambda each: cast(each, dtype), x)

@@ -22,6 +22,7 @@ from netgraph.ir.types import (
     require_dtype,
 )
 from netgraph.ops.building import ANY_DTYPE
+from netgraph.ops.elementwise.base import Unary
 from netgraph.ops.elementwise.broadcasting import Binary
 from netgraph.ops.sampling import bools, floats, integers
 from netgraph.primitives import elementwise, reshape
@@ -190,3 +191,41 @@ class Where(Operator):
         yield Sample(bools(rng, 0), floats(rng, 0), floats(rng, 0))
         yield Sample(a, a, b, error="C must be bool")
         yield Sample(bools(rng, 4), a, b, broadcast_on_rows=1, error="each row")
+
+
+class _FloatTest(Unary):
+    def gradient(self, back: Backward) -> None:
+        pass
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(np.array([0, 1.5, np.inf, -np.inf, np.nan], np.float32))
+        yield Sample(floats(rng, 0, 2))
+        yield Sample(integers(rng, 2), error="must be float32")
+
+
+@register("IsNaN")
+class IsNaN(_FloatTest):
+    """Y = whether X is NaN"""
+
+    def formula(self, x: Any) -> Any:
+        return x != x
+
+    def reference(self, x: np.ndarray) -> Any:
+        return np.isnan(x)
+
+
+@register("IsInf")
+class IsInf(_FloatTest):
+    """Y = whether X is an infinity, of a sign that is to be detected"""
+
+    detect_positive: bool = True
+    detect_negative: bool = True
+
+    def formula(self, x: Any) -> Any:
+        above = np.inf if self.detect_positive else np.nan
+        below = -np.inf if self.detect_negative else np.nan
+        return (x == above) | (x == below)
+
+    def reference(self, x: np.ndarray) -> Any:
+        return np.isposinf(x) & self.detect_positive | np.isneginf(x) & self.detect_negative

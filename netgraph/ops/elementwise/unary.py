@@ -314,3 +314,57 @@ class Not(Unary):
         yield Sample(bools(rng, 3, 37))
         yield Sample(bools(rng, 0))
         yield Sample(floats(rng, 2), error="must be bool")
+
+
+@register("Round")
+class Round(Unary):
+    """Y = the whole number nearest to X, or the even one of two"""
+
+    def formula(self, x: Any) -> Any:
+        return expr.round_even(x)
+
+    def reference(self, x: Any) -> Any:
+        return np.rint(x)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(np.array([-0.5, 0, 0.5, 1.5, 2.5, 4, np.inf, np.nan], np.float32))
+        yield from super().samples(rng)
+
+
+@register("Log1p")
+@with_gradient_op("X, dY", "dX = dY / (1 + X)")
+class Log1p(Unary):
+    """Y = log(1 + X), accurate for small X"""
+
+    domain = (-0.8, 2)
+
+    def formula(self, x: Any) -> Any:
+        return expr.log1p(x)
+
+    def backward(self, x: Any, dy: Any) -> Any:
+        return dy / (1 + x)
+
+    def reference(self, x: Any) -> Any:
+        return np.log1p(x)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [onnx.node("Log", onnx.node("Add", *inputs, onnx_number(onnx, 1, inputs[0])))]
+
+
+@register("Expm1")
+@with_gradient_op("Y, dY", "dX = dY * (Y + 1)")
+class Expm1(Unary):
+    """Y = exp(X) - 1, accurate for small X"""
+
+    def formula(self, x: Any) -> Any:
+        return expr.expm1(x)
+
+    def backward(self, y: Any, dy: Any) -> Any:
+        return dy * (y + 1)
+
+    def reference(self, x: Any) -> Any:
+        return np.expm1(x)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [onnx.node("Sub", onnx.node("Exp", *inputs), onnx_number(onnx, 1, inputs[0]))]

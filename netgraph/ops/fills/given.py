@@ -12,7 +12,7 @@ from netgraph.ir.context import Context
 from netgraph.ir.export import Exporter
 from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import HostOperator, Sample
+from netgraph.ir.operator import HostOperator, Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOAT32, INT64, MAX_RANK, TensorType, dtype_of_code, require
 from netgraph.ops.fills.base import Fill, converted
@@ -210,3 +210,43 @@ class GivenTensorStringFill(HostOperator):
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         yield Sample(shape=[2], values=[b"cat", b"dog"])
         yield Sample(shape=[3], values=[b"cat"], error="1 values for shape")
+
+
+@register("Constant")
+class Constant(Operator):
+    """Y = the little-endian bytes `data`, read as a tensor of `dtype` and `shape`"""
+
+    signature = "-> Y"
+    data: bytes
+    dtype: int
+    shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        tensor = TensorType(self.shape, dtype_of_code(self.dtype))
+        if min(self.shape, default=0) < 0 or len(self.data) != tensor.nbytes:
+            raise NetError(f"{len(self.data)} bytes do not make a tensor of {tensor}")
+
+    def _array(self) -> np.ndarray:
+        dtype = dtype_of_code(self.dtype)
+        return np.frombuffer(self.data, dtype.newbyteorder("<")).astype(dtype).reshape(self.shape)
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        return [TensorType(self.shape, dtype_of_code(self.dtype))]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        return [graph.constant(self._array())]
+
+    def reference(self) -> Any:
+        return self._array()
+
+    def gradient(self, back: Backward) -> None:
+        pass
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [onnx.constant(self._array())]
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(data=np.array([0.1, 2]).tobytes(), dtype=13, shape=[2, 1])
+        yield Sample(data=b"", dtype=1, shape=[0])
+        yield Sample(data=b"abc", dtype=1, error="3 bytes")

@@ -16,6 +16,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import (
+    FLOATS,
     INDICES,
     INT64,
     NUMBERS,
@@ -29,9 +30,11 @@ from netgraph.ir.types import (
 )
 from netgraph.kernels.jit import inline
 from netgraph.ops.building import in_range, one_integer
+from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import folded_shape, with_extent
+from netgraph.ops.operands import int64, one_number
 from netgraph.ops.sampling import floats, integers
-from netgraph.primitives import iota, reduce, reshape
+from netgraph.primitives import elementwise, iota, reduce, reshape
 
 
 class _ArgExtreme(Operator):
@@ -251,7 +254,7 @@ class TopKGradient(Operator):
 
     axis: int = -1
     signature = "dvalues, indices, X -> dX"
-    ignored_args = ["k"]
+    ignored_args = ["k", "largest"]
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         dy, indices, x = inputs
@@ -279,3 +282,50 @@ class TopKGradient(Operator):
         yield Sample(dy, np.array([[2, 0], [1, -1]]), x)
         yield Sample(dy[:0], np.zeros((0, 2), INT64), x[:0])
         yield Sample(dy, np.array([[2, 0], [1, 3]]), x, error="index 3 is out of range")
+
+
+@register("OnnxTopK")
+class OnnxTopK(ExportedAsIs):
+    """TopK, or without `largest` the `k` smallest values, for a `k` within the axis's extent"""
+
+    signature = "X, k -> values, indices"
+    axis: int = -1
+    largest: bool = True
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        x, k = inputs[0], one_number("k", inputs[1])
+        require_dtype("X", x, NUMBERS)
+        require_dtype("k", inputs[1], [INT64])
+        axis = normalize_axis(self.axis, x.ndim)
+        require(0 <= k <= x.shape[axis], f"k must be between 0 and {x.shape[axis]}, not {k}")
+        shape = with_extent(x.shape, axis, k)
+        return [x.like(shape), x.like(shape, INT64)]
+
+    def _reversed(self, x: Any) -> Any:
+        """Turns the order round, and is its own inverse."""
+        if self.largest:
+            return x
+        return -x if x.dtype in FLOATS else ~x
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        x, k = inputs[0], one_number("k", inputs[1])
+        if not k:
+            return [graph.constant(np.empty(e.shape, e.dtype)) for e in self.infer(inputs)]
+        top = TopK(k=k, axis=self.axis % x.ndim, output_count=2)
+        values, indices = graph.add(top, elementwise(graph, self._reversed, x))[:2]
+        return [elementwise(graph, self._reversed, values), indices]
+
+    def gradient(self, back: Backward) -> None:
+        TopK(axis=self.axis).gradient(back)
+
+    def reference(self, x: np.ndarray, k: np.ndarray) -> Any:
+        descending = -self._reversed(x) if x.dtype in FLOATS else ~self._reversed(x)
+        order = descending.argsort(self.axis, kind="stable").take(range(k.item()), self.axis)
+        return np.take_along_axis(x, order, self.axis), order
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x = rng.random((4, 5), np.float32)
+        yield Sample(x, int64(2), axis=0, largest=False)
+        yield Sample(x[:0], int64(2))
+        yield Sample(x, int64(6), error="between 0 and 5")

@@ -147,3 +147,19 @@ class BatchGatherGradient(_Gathering):
         yield Sample(x, np.array([3, 0, 3]), floats(rng, 2, 3, 3))
         yield Sample(x, np.zeros(0, np.int32), floats(rng, 2, 0, 3))
         yield Sample(x, np.array([-1]), floats(rng, 2, 1, 3), error="index -1 is out of range")
+
+
+def take(graph: Graph, x: Value, indices: Value, axis: int = 0) -> Value:
+    """`np.take`, for int64 indices that are known to be in range and not negative."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    table = reshape(graph, x, (math.prod(before), x.shape[axis], math.prod(after)))
+    taken = graph.apply(Take(), table, reshape(graph, indices, (1, indices.size)))
+    return reshape(graph, taken, before + indices.shape + after)
+
+
+def add_back(graph: Graph, dy: Value, indices: Value, axis: int, extent: int) -> Value:
+    """The gradient of `take` from an axis of `extent`."""
+    before, after = dy.shape[:axis], dy.shape[axis + indices.ndim :]
+    slices = reshape(graph, dy, (math.prod(before), indices.size, math.prod(after)))
+    dx = graph.apply(AddBack(extent=extent), slices, reshape(graph, indices, (1, indices.size)))
+    return reshape(graph, dx, (*before, extent, *after))

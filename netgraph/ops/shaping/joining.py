@@ -11,10 +11,12 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT32, INT64, Shape, TensorType, normalize_axis, require
+from netgraph.ir.types import INT32, INT64, Shape, TensorType, ceil_div, normalize_axis, require
 from netgraph.ops.building import dy_or_zeros, integer_list
+from netgraph.ops.exporting import unless_empty
 from netgraph.ops.extents import with_extent
 from netgraph.ops.images import Order
+from netgraph.ops.operands import int64
 from netgraph.ops.sampling import floats, integers
 from netgraph.ops.shaping.slicing import cut
 from netgraph.primitives import Concatenate, concatenate, reshape
@@ -136,7 +138,12 @@ class Split(_Joining):
 
     def gradient(self, back: Backward) -> None:
         parts = [dy_or_zeros(back, at) for at in range(len(back.y))]
-        back.add("Concat", parts, [back.dx(), f"_{back.x[0]}_grad_dims"], inherit=True)
+        outputs = [back.dx(), f"_{back.x[0]}_grad_dims"]
+        back.add("Concat", parts, outputs, inherit=True, **self._implied_args())
+
+    def _implied_args(self) -> dict[str, Any]:
+        """The defaults that Concat does not share."""
+        return {}
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         x, count = inputs[0], self.output_count
@@ -162,3 +169,33 @@ class Split(_Joining):
         yield Sample(floats(rng, 0, 3), split=[1, 2], outputs=2)
         yield Sample(x, outputs=4, error="equal parts")
         yield Sample(x, split=[7, -1], outputs=2, error="add up to 6")
+
+
+@register("OnnxSplit")
+class OnnxSplit(Split):
+    """Split, where no sizes mean equal parts of which the last ones may be shorter"""
+
+    axis: int = 0
+    signature = "X, sizes -> Y+"
+
+    def _sizes(self, x: Any, given: Any = None) -> Sequence[int]:
+        if given.size:
+            return super()._sizes(x, given)
+        extent, count = x.shape[self.axis_in(x.ndim)], self.output_count
+        most = ceil_div(extent, count)
+        sizes = [min(most, max(extent - at * most, 0)) for at in range(count)]
+        require(not self.add_axis or extent == count, "with add_axis, each part must have extent 1")
+        return sizes
+
+    def _implied_args(self) -> dict[str, Any]:
+        return {"axis": self.axis}
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return super().to_onnx(onnx, [inputs[0], *filter(None, unless_empty(onnx, inputs[1:]))])
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x = rng.random((2, 7), np.float32)
+        yield Sample(x, int64(), axis=-1, outputs=3)
+        yield Sample(x, int64(0, 2), outputs=2)
+        yield Sample(x, int64(1, 2), outputs=2, error="add up to")

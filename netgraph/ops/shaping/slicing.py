@@ -15,7 +15,10 @@ from netgraph.ir.operator import Operator, Relayout, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, Shape, TensorType, require, require_shape
 from netgraph.ops.building import integer_list
+from netgraph.ops.exporting import ExportedAsIs, unless_empty
+from netgraph.ops.operands import int64, optional_integers, ordered_axes
 from netgraph.ops.sampling import floats
+from netgraph.ops.shaping.gathering import add_back
 from netgraph.primitives import Pick
 
 Box = tuple[slice, ...]
@@ -103,7 +106,7 @@ class Slice(_Slicing):
         return inputs[0][self.box(*inputs)]
 
     def gradient(self, back: Backward) -> None:
-        back.add("SliceGradient", [*back.x, back.dy()], [back.dx()], inherit=True)
+        back.add(f"{self.op_type}Gradient", [*back.x, back.dy()], [back.dx()], inherit=True)
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         given: list[Any] = [onnx.value_of(each) for each in inputs[1:]] or [self.starts, self.ends]
@@ -135,9 +138,13 @@ class SliceGradient(_Slicing):
         return [dy.like(x.shape)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        shape, dy = inputs[0].shape, inputs[-1]
-        before = tuple(p.indices(n)[0] for p, n in zip(self.box(*inputs[:-1]), shape, strict=True))
-        after = tuple(n - b - kept for n, b, kept in zip(shape, before, dy.shape, strict=True))
+        x, dy = inputs[0], inputs[-1]
+        ranges = [range(n)[part] for part, n in zip(self.box(*inputs[:-1]), x.shape, strict=True)]
+        for axis, kept in enumerate(ranges):
+            if kept.step != 1:
+                dy = add_back(graph, dy, graph.constant(kept, INT64), axis, x.shape[axis])
+        before = tuple(kept.start if kept.step == 1 else 0 for kept in ranges)
+        after = tuple(n - b - kept for n, b, kept in zip(x.shape, before, dy.shape, strict=True))
         return graph.add(Surround(before=before, after=after), dy, graph.constant(0, dy.dtype))
 
     def reference(self, *inputs: Any) -> Any:
@@ -151,3 +158,65 @@ class SliceGradient(_Slicing):
         yield Sample(x, floats(rng, 3, 2), starts=[0, 1], ends=[-1, 3])
         yield Sample(x, floats(rng, 0, 5), starts=[1], ends=[1])
         yield Sample(x, x, starts=[1], ends=[2], error="dY must have shape")
+
+
+class _SteppedSlicing(_Slicing):
+    def box(self, x: Any, *bounds: Any) -> Box:
+        roles = ("starts", "ends", "axes", "steps")
+        starts, ends, axes, steps = map(optional_integers, roles, bounds)
+        axes = ordered_axes(axes or range(len(starts)), x.ndim)
+        steps = steps or [1] * len(starts)
+        require(
+            len(starts) == len(ends) == len(axes) == len(steps),
+            "starts, ends, axes and steps must have one length",
+        )
+        require(0 not in steps, "a step cannot be 0")
+        box = [slice(None)] * x.ndim
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+            # Going backwards from before the axis, ONNX takes the first element. NumPy takes none.
+            box[axis] = slice(max(start, -x.shape[axis]) if step < 0 else start, end, step)
+        return tuple(box)
+
+
+@register("OnnxSlice")
+class OnnxSlice(_SteppedSlicing, ExportedAsIs, Slice):
+    """Y = X[starts[i] : ends[i] : steps[i]] along each of `axes`, as in NumPy
+
+    By default the axes are the first ones, and the steps are 1.
+    """
+
+    signature = "X, starts, ends, axes, steps -> Y"
+
+    def reference(self, *inputs: Any) -> Any:
+        x, (starts, ends, axes, steps) = inputs[0], (e.ravel().tolist() for e in inputs[1:])
+        for at, bounds in enumerate(zip(starts, ends, strict=True)):
+            axis, step = axes[at] if axes else at, steps[at] if steps else 1
+            n = x.shape[axis]
+            start, end = (bound + n if bound < 0 else bound for bound in bounds)
+            start = min(max(start, 0), n if step > 0 else n - 1)
+            end = min(max(end, 0), n) if step > 0 else min(max(end, -1), n - 1)
+            x = x.take(int64(*range(start, end, step)), axis)
+        return x
+
+    def exported_inputs(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [*inputs[:3], *unless_empty(onnx, inputs[3:])]
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x = rng.random((4, 5), np.float32)
+        yield Sample(x, int64(-1, 1), int64(-100, 2**62), int64(1, 0), int64(-2, 1))
+        yield Sample(x, int64(3), int64(1), int64(), int64())
+        yield Sample(x, int64(0), int64(1), int64(0), int64(0), error="step cannot be 0")
+
+
+@register("OnnxSliceGradient")
+class OnnxSliceGradient(_SteppedSlicing, SliceGradient):
+    """SliceGradient, with OnnxSlice's bounds"""
+
+    signature = "X, starts, ends, axes, steps, dY -> dX"
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x = floats(rng, 3, 5)
+        yield Sample(x, int64(-1), int64(0), int64(1), int64(-2), floats(rng, 3, 2))
+        yield Sample(x, int64(2), int64(1), int64(), int64(), floats(rng, 0, 5))

@@ -24,8 +24,11 @@ from netgraph.ir.types import (
     require,
 )
 from netgraph.ops.building import integer_list, one_integer, sum_to, sum_to_reference
+from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import with_extent
+from netgraph.ops.operands import int64, optional_integers
 from netgraph.ops.sampling import floats
+from netgraph.ops.shaping.tracing import send_back
 from netgraph.primitives import broadcast, reshape
 
 
@@ -45,6 +48,13 @@ def _around(shape: Shape, axis: int, tiles: int) -> Shape:
     return math.prod(shape[:axis]), tiles, math.prod(shape[axis:])
 
 
+def _tiled(graph: Graph, x: Value, repeats: Sequence[int]) -> Value:
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spaced = reshape(graph, x, [n for _, extent in pairs for n in (1, extent)])
+    repeated = broadcast(graph, spaced, [n for pair in pairs for n in pair])
+    return reshape(graph, repeated, [count * extent for count, extent in pairs])
+
+
 @register("Tile")
 class Tile(_Tiling):
     """Y = `tiles` copies of X, joined along `axis`. Inputs override the arguments."""
@@ -57,9 +67,8 @@ class Tile(_Tiling):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         x, (tiles, axis) = inputs[0], self.tiles_and_axis(*inputs)
-        once = reshape(graph, x, _around(x.shape, axis, 1))
-        repeated = broadcast(graph, once, _around(x.shape, axis, tiles))
-        return [reshape(graph, repeated, self.infer(inputs)[0].shape)]
+        rows = reshape(graph, x, _around(x.shape, axis, 1))
+        return [reshape(graph, _tiled(graph, rows, (1, tiles, 1)), self.infer(inputs)[0].shape)]
 
     def reference(self, *inputs: Any) -> Any:
         x, (tiles, axis) = inputs[0], self.tiles_and_axis(*inputs)
@@ -114,6 +123,36 @@ class TileGradient(_Tiling):
         yield Sample(floats(rng, 2, 6, 5), tiles=3, axis=1)
         yield Sample(floats(rng, 0, 2), tiles=2)
         yield Sample(floats(rng, 5), tiles=2, error="equal parts")
+
+
+@register("OnnxTile")
+class OnnxTile(ExportedAsIs):
+    """Y = X repeated `repeats[i]` times along each axis i"""
+
+    signature = "X, repeats -> Y"
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        x, repeats = inputs[0], optional_integers("repeats", inputs[1])
+        require(
+            len(repeats) == x.ndim and min(repeats, default=0) >= 0,
+            f"repeats must hold a count for each of {x.ndim} axes, not {repeats}",
+        )
+        return [x.like(n * count for n, count in zip(x.shape, repeats, strict=True))]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        return [_tiled(graph, inputs[0], optional_integers("repeats", inputs[1]))]
+
+    def gradient(self, back: Backward) -> None:
+        send_back(back)
+
+    def reference(self, x: np.ndarray, repeats: np.ndarray) -> Any:
+        return np.tile(x, repeats)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(rng.random((2, 3), np.float32), int64(2, 3))
+        yield Sample(np.zeros((2, 3), np.float32), int64(0, 1))
+        yield Sample(np.zeros((2, 3), np.float32), int64(2), error="each of 2 axes")
 
 
 @register("Expand")

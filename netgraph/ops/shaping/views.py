@@ -1,7 +1,7 @@
 """Ops that give the same elements another shape."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, TensorType, require
 from netgraph.ops.building import distinct_axes, integer_list
+from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import as_matrix, folded_shape
+from netgraph.ops.operands import int64, optional_integers
 from netgraph.ops.sampling import floats, integers
 from netgraph.primitives import reshape
 
@@ -45,6 +47,24 @@ class _Reshaping(Operator):
         back.add("ResizeLike", [back.dy(), back.x[0]], [back.dx()])
 
 
+def _worked_out(x: Any, shape: list[int], copies_zeros: bool) -> list[int]:
+    """`shape` without its -1, and with X's extents for its zeros if `copies_zeros`."""
+    require(
+        shape.count(-1) <= 1 and min(shape, default=0) >= -1,
+        f"a shape may have one -1 and nothing else negative, unlike {shape}",
+    )
+    if copies_zeros:
+        shape = [x.shape[at] if n == 0 and at < x.ndim else n for at, n in enumerate(shape)]
+    if -1 in shape:
+        known = -math.prod(shape)
+        require(
+            not x.size or (known and not x.size % known),
+            f"{x.size} elements do not fit shape {shape}",
+        )
+        shape[shape.index(-1)] = x.size // max(known, 1)
+    return shape
+
+
 @register("Reshape")
 class Reshape(_Reshaping):
     """Y = X in the shape given by `shape` or by the second input
@@ -60,20 +80,7 @@ class Reshape(_Reshaping):
         one_shape = (given is None) != (self.shape is None)
         require(one_shape, "it takes either a second input or the argument 'shape'")
         shape = integer_list("the shape", given, MAX_RANK) if self.shape is None else [*self.shape]
-        require(
-            shape.count(-1) <= 1 and min(shape, default=0) >= -1,
-            f"a shape may have one -1 and nothing else negative, unlike {shape}",
-        )
-        if x.size:
-            shape = [x.shape[at] if n == 0 and at < x.ndim else n for at, n in enumerate(shape)]
-        if -1 in shape:
-            known = -math.prod(shape)
-            require(
-                not x.size or (known and not x.size % known),
-                f"{x.size} elements do not fit shape {shape}",
-            )
-            shape[shape.index(-1)] = x.size // max(known, 1)
-        return shape
+        return _worked_out(x, shape, copies_zeros=x.size > 0)
 
     def _old_shape(self, x: Any, given: Any = None) -> np.ndarray:
         narrow = given is not None and given.dtype == np.int32 and max(x.shape, default=0) < 1 << 31
@@ -114,6 +121,23 @@ class Reshape(_Reshaping):
         yield Sample(floats(rng, 0, 3), shape=[-1, 6])
         yield Sample(x, shape=[5, -1], error="24 elements do not fit")
         yield Sample(x, shape=[-1, -1], error="one -1")
+
+
+@register("OnnxReshape")
+class OnnxReshape(ExportedAsIs, _Reshaping):
+    """Reshape, where a 0 copies the extent of X even if X is empty, or with `allowzero` means 0"""
+
+    allowzero: bool = False
+    signature = "X, shape -> Y"
+
+    def new_shape(self, x: Any, given: Any) -> Sequence[int]:
+        return _worked_out(x, optional_integers("the shape", given), not self.allowzero)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(rng.random((2, 6), np.float32), int64(0, 3, -1))
+        yield Sample(np.zeros((3, 0), np.float32), int64(0, 5), allowzero=True)
+        yield Sample(np.zeros((2, 6), np.float32), int64(5, -1), error="do not fit")
 
 
 @register("ResizeLike")
@@ -171,6 +195,19 @@ class FlattenToVec(_Reshaping):
         yield Sample(floats(rng, 0, 3))
 
 
+def _with_axes(x: Any, axes: Collection[int]) -> Sequence[int]:
+    shape = list(x.shape)
+    for axis in distinct_axes(axes, x.ndim + len(axes)):
+        shape.insert(axis, 1)
+    return shape
+
+
+def _without_axes(x: Any, axes: Collection[int]) -> Sequence[int]:
+    axes = distinct_axes(axes, x.ndim)
+    require(all(x.shape[axis] == 1 for axis in axes), f"axes {axes} must have extent 1")
+    return folded_shape(x.shape, axes, keepdims=False)
+
+
 @register("ExpandDims")
 class ExpandDims(_Reshaping):
     """Y = X with axes of extent 1 added, at the positions `dims` of Y"""
@@ -178,10 +215,7 @@ class ExpandDims(_Reshaping):
     dims: tuple[int, ...]
 
     def new_shape(self, x: Any) -> Sequence[int]:
-        shape = list(x.shape)
-        for axis in distinct_axes(set(self.dims), x.ndim + len(set(self.dims))):
-            shape.insert(axis, 1)
-        return shape
+        return _with_axes(x, set(self.dims))
 
     def gradient(self, back: Backward) -> None:
         back.add("Squeeze", [back.dy()], [back.dx()], inherit=True)
@@ -203,9 +237,7 @@ class Squeeze(_Reshaping):
     dims: tuple[int, ...]
 
     def new_shape(self, x: Any) -> Sequence[int]:
-        axes = distinct_axes(set(self.dims), x.ndim)
-        require(all(x.shape[axis] == 1 for axis in axes), f"axes {axes} must have extent 1")
-        return folded_shape(x.shape, axes, keepdims=False)
+        return _without_axes(x, set(self.dims))
 
     def gradient(self, back: Backward) -> None:
         back.add("ExpandDims", [back.dy()], [back.dx()], inherit=True)
@@ -218,6 +250,48 @@ class Squeeze(_Reshaping):
         yield Sample(floats(rng, 2, 1, 3, 1), dims=[1, 3])
         yield Sample(floats(rng, 0, 1), dims=[1])
         yield Sample(floats(rng, 2, 3), dims=[0], error="extent 1")
+
+
+@register("Unsqueeze")
+class Unsqueeze(ExportedAsIs, _Reshaping):
+    """ExpandDims, with the axes as an input"""
+
+    signature = "X, axes -> Y"
+
+    def new_shape(self, x: Any, axes: Any) -> Sequence[int]:
+        return _with_axes(x, optional_integers("axes", axes))
+
+    def reference(self, *inputs: Any) -> Any:
+        return np.expand_dims(inputs[0], tuple(inputs[1].ravel()))
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(rng.random((2, 3), np.float32), int64(-1, 0))
+        yield Sample(np.zeros((0, 3), np.float32), int64(1))
+        yield Sample(np.zeros(3, np.float32), int64(0, -3), error="named twice")
+
+
+@register("OnnxSqueeze")
+class OnnxSqueeze(ExportedAsIs, _Reshaping):
+    """Squeeze, with the axes as an input. No axes mean every axis of extent 1."""
+
+    signature = "X, axes -> Y"
+
+    def new_shape(self, x: Any, axes: Any) -> Sequence[int]:
+        given = optional_integers("axes", axes)
+        return _without_axes(x, given or [at for at, n in enumerate(x.shape) if n == 1])
+
+    def reference(self, *inputs: Any) -> Any:
+        return inputs[0].squeeze(tuple(inputs[1].ravel()) or None)
+
+    def exported_inputs(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [inputs[0], *unless_empty(onnx, inputs[1:])]
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(rng.random((1, 3, 1), np.float32), int64(-1))
+        yield Sample(np.zeros((1, 0, 1), np.float32), int64())
+        yield Sample(np.zeros((2, 3), np.float32), int64(0), error="extent 1")
 
 
 def _onnx_new_front(onnx: Exporter, x: str, front: Sequence[int], replaced: int) -> str:

@@ -1,7 +1,7 @@
 """Ops that treat each channel in its own way."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,10 +14,21 @@ from netgraph.ir.expr import where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Relayout, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT64, Shape, TensorType, common_dtype, require, require_shape
+from netgraph.ir.types import (
+    FLOATS,
+    INT64,
+    NUMBERS,
+    Shape,
+    TensorType,
+    broadcast_shapes,
+    common_dtype,
+    require,
+    require_shape,
+)
+from netgraph.ops.building import sum_to, sum_to_reference
 from netgraph.ops.extents import with_extent
 from netgraph.ops.images import Order, channel_axis
-from netgraph.primitives import elementwise, reduce, reshape
+from netgraph.primitives import elementwise, reshape
 
 
 def _swapped(rank: int, axis: int) -> Shape:
@@ -115,6 +126,10 @@ class ChannelShuffleGradient(ChannelShuffle):
 
 class _Sloped(Operator):
     order: Order = "NCHW"
+    dtypes: ClassVar[Sequence[np.dtype]] = FLOATS
+
+    def _result_shape(self, x: Any, slope: Any) -> Shape:
+        return broadcast_shapes(x.shape, self._slope_shape(x, slope))
 
     def _slope_shape(self, x: Any, slope: Any) -> Shape:
         """The shape under which the slopes broadcast against X."""
@@ -136,9 +151,7 @@ class PRelu(_Sloped):
     in_place = [(0, 0)]
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        common_dtype(inputs)
-        self._slope_shape(*inputs)
-        return [inputs[0].like()]
+        return [TensorType(self._result_shape(*inputs), common_dtype(inputs, self.dtypes))]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         slope = reshape(graph, inputs[1], self._slope_shape(*inputs))
@@ -150,7 +163,7 @@ class PRelu(_Sloped):
 
     def gradient(self, back: Backward) -> None:
         inputs = [back.y[0], back.dy(), *back.x]
-        back.add("PReluGradient", inputs, [back.dx(0), back.dx(1)], inherit=True)
+        back.add(f"{self.op_type}Gradient", inputs, [back.dx(0), back.dx(1)], inherit=True)
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         shape = self._slope_shape(*map(onnx.type_of, inputs))
@@ -175,25 +188,22 @@ class PReluGradient(_Sloped):
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         _, dy, x, slope = inputs
         common_dtype(inputs)
-        require_shape("dY", dy, x.shape)
-        self._slope_shape(x, slope)
+        require_shape("dY", dy, self._result_shape(x, slope))
         return [x.like(), slope.like()]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         _, dy, x, slope = inputs
         shape = self._slope_shape(x, slope)
         spread = reshape(graph, slope, shape)
-        dx = elementwise(graph, lambda dy, x, a: where(x > 0, dy, dy * a), dy, x, spread)
-        axes = [axis for axis, extent in enumerate(shape) if extent == 1]
-        dslope = reduce(graph, "sum", axes, dy, x, of=lambda dy, x: where(x > 0, 0, dy * x))
+        dx = sum_to(graph, x.shape, dy, x, spread, of=lambda dy, x, a: where(x > 0, dy, dy * a))
+        dslope = sum_to(graph, shape, dy, x, of=lambda dy, x: where(x > 0, 0, dy * x))
         return [dx, reshape(graph, dslope, slope.shape)]
 
     def reference(self, *inputs: Any) -> Any:
         _, dy, x, slope = inputs
         shape = self._slope_shape(x, slope)
-        axes = tuple(axis for axis, extent in enumerate(shape) if extent == 1)
-        dslope = np.where(x > 0, 0, dy * x).sum(axes).reshape(slope.shape)
-        return np.where(x > 0, dy, dy * slope.reshape(shape)), dslope
+        dx = sum_to_reference(np.where(x > 0, dy, dy * slope.reshape(shape)), x.shape)
+        return dx, sum_to_reference(np.where(x > 0, 0, dy * x), shape).reshape(slope.shape)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -201,3 +211,38 @@ class PReluGradient(_Sloped):
         yield Sample(x, dy, x, np.array([0.1, -0.5, 2], "f4"))
         yield Sample(x[:0], dy[:0], x[:0], np.array([0.1], "f4"))
         yield Sample(x, dy[:1], x, np.array([0.1], "f4"), error="dY must have shape")
+
+
+class _BroadcastSlope(_Sloped):
+    dtypes = NUMBERS
+
+    def _slope_shape(self, x: Any, slope: Any) -> Shape:
+        return slope.shape
+
+
+@register("OnnxPRelu")
+class OnnxPRelu(_BroadcastSlope, PRelu):
+    """PRelu, with a slope that broadcasts as in NumPy."""
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [onnx.node("PRelu", *inputs)]
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x, slope = rng.standard_normal((2, 3, 4), np.float32), rng.random((3, 1), np.float32)
+        yield Sample(x, slope)
+        yield Sample(x[:0], slope)
+        yield Sample(x, slope.ravel(), error="broadcast")
+
+
+@register("OnnxPReluGradient")
+class OnnxPReluGradient(_BroadcastSlope, PReluGradient):
+    """PReluGradient, with a slope that broadcasts as in NumPy."""
+
+    dtypes = FLOATS
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x, dy = rng.standard_normal((2, 2, 3, 4), np.float32)
+        yield Sample(x, dy, x, x[0, :, :1])
+        yield Sample(x[:0], dy[:0], x[:0], x[0, 0])

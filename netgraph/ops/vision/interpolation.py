@@ -6,16 +6,31 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from netgraph.errors import NetError
+from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
 from netgraph.ir.expr import cast, maximum, minimum, round_even, where
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Sample
+from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import FLOAT32, FLOATS, NUMBERS, Shape, TensorType, require, require_dtype
+from netgraph.ir.types import (
+    FLOAT32,
+    FLOATS,
+    NUMBERS,
+    Shape,
+    TensorType,
+    common_dtype,
+    require,
+    require_dtype,
+    require_shape,
+)
+from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import with_extent
-from netgraph.ops.onnx.base import OnnxOperator, along, int64, ints, ordered_axes, unless_empty
-from netgraph.ops.onnx.indexing import take
-from netgraph.primitives import elementwise, reduce, reshape
+from netgraph.ops.operands import along, int64, optional_integers, ordered_axes
+from netgraph.ops.shaping.gathering import add_back, take
+from netgraph.ops.vision import resize_reference
+from netgraph.ops.vision.resampling import matrix_along
+from netgraph.primitives import broadcast, elementwise, reduce, reshape
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -46,14 +61,7 @@ class _Taps(NamedTuple):
     outside: np.ndarray
 
 
-@register("Resize")
-class Resize(OnnxOperator):
-    """Y = X resampled on `axes`, by default all of them, either by `scales` or to `sizes`
-
-    The arguments are ONNX's. `roi` counts only in the mode tf_crop_and_resize.
-    """
-
-    signature = "X, roi, scales, sizes -> Y"
+class _Resizing(Operator):
     mode: Literal["nearest", "linear", "cubic"] = "nearest"
     coordinate_transformation_mode: Literal[
         "half_pixel",
@@ -61,6 +69,7 @@ class Resize(OnnxOperator):
         "pytorch_half_pixel",
         "align_corners",
         "asymmetric",
+        "tf_half_pixel_for_nn",
         "tf_crop_and_resize",
     ] = "half_pixel"
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = (
@@ -105,13 +114,15 @@ class Resize(OnnxOperator):
         x, roi, scales, sizes = inputs
         roi_values = roi.values().ravel().tolist() if self._crops else []
         scale_values = scales.values().ravel().tolist() if scales.size else []
-        return self._plan(x.shape, roi_values, scale_values, ints("sizes", sizes))
+        return self._plan(x.shape, roi_values, scale_values, optional_integers("sizes", sizes))
 
     def _coordinates(self, axis: _Axis) -> np.ndarray:
         """Where each output lies on the input's axis."""
         mode, at, last = self.coordinate_transformation_mode, np.arange(axis.new), axis.old - 1
         if mode == "asymmetric":
             return at / axis.scale
+        if mode == "tf_half_pixel_for_nn":
+            return (at + 0.5) / axis.scale
         if mode == "align_corners":
             return at * (last / (axis.new - 1) if axis.new > 1 else 0.0)
         if mode == "tf_crop_and_resize":
@@ -157,6 +168,16 @@ class Resize(OnnxOperator):
         sizes = {axis.position: axis.new for axis in plan}
         return [sizes.get(axis, n) for axis, n in enumerate(shape)]
 
+
+@register("Resize")
+class Resize(_Resizing, ExportedAsIs):
+    """Y = X resampled on `axes`, by default all of them, either by `scales` or to `sizes`
+
+    The arguments are ONNX's. `roi` counts only in the mode tf_crop_and_resize.
+    """
+
+    signature = "X, roi, scales, sizes -> Y"
+
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         if self.mode != "nearest" or self._crops:
             require_dtype("X", inputs[0], NUMBERS)
@@ -198,16 +219,26 @@ class Resize(OnnxOperator):
         return reshape(graph, total, with_extent(total.shape, axis))
 
     def reference(self, x: np.ndarray, *operands: np.ndarray) -> Any:
-        plan = self._plan(x.shape, *(each.ravel().tolist() for each in operands))
-        y, outside = x, np.zeros(self._shape(x.shape, plan), bool)
-        for taps in self._taps(plan) if outside.size else ():
-            picked = y.take(taps.sources, taps.axis)
-            y = (picked * along(taps.weights, taps.axis, picked.ndim)).sum(taps.axis)
-            outside |= along(taps.outside, taps.axis, x.ndim)
-        y = np.where(outside, self.extrapolation_value, y) if outside.size else outside
-        if x.dtype.kind in "iu":
+        y, lines = x, resize_reference.lines(self, x.shape, *operands)
+        if x.dtype.kind != "f" and self.mode != "nearest":
+            y = x.astype(np.float64)
+        for axis, (matrix, _) in lines.items():
+            y = matrix_along(matrix.astype(y.dtype), y, axis)
+        for axis, (_, outside) in lines.items():
+            np.moveaxis(y, axis, 0)[outside] = self.extrapolation_value
+        if y.dtype != x.dtype:
             y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         return y.astype(x.dtype)
+
+    def gradient(self, back: Backward) -> None:
+        back.add("ResizeGradient", [back.dy(), *back.x], [back.dx()], inherit=True)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        if self.coordinate_transformation_mode == "tf_half_pixel_for_nn":
+            raise NetError(
+                "it has no ONNX mapping with tf_half_pixel_for_nn, which opset 13 dropped"
+            )
+        return super().to_onnx(onnx, inputs)
 
     def exported_inputs(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         return [inputs[0], *unless_empty(onnx, inputs[1:])]
@@ -231,3 +262,39 @@ class Resize(OnnxOperator):
         yield Sample(x[:0], none, scales, int64())
         yield Sample(x, none, scales * 1e38, int64(), error="cannot be resized")
         yield Sample(x, none, none, int64(), error="either scales or sizes")
+
+
+@register("ResizeGradient")
+class ResizeGradient(_Resizing):
+    """Shares each output's gradient among the inputs that it was interpolated from."""
+
+    signature = "dY, X, roi, scales, sizes -> dX"
+    shape_only = (1,)
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        dy, x = inputs[:2]
+        require_shape("dY", dy, self._shape(x.shape, self._planned(inputs[1:])))
+        return [x.like(dtype=common_dtype([dy]))]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        dy, x = inputs[:2]
+        if not dy.size:
+            return [broadcast(graph, graph.constant(0, dy.dtype), x.shape)]
+        for axis, sources, weights, outside in self._taps(self._planned(inputs[1:])):
+            spaced = reshape(graph, dy, with_extent(dy.shape, axis, 1, dy.shape[axis]))
+            shares = graph.constant(along(weights * ~outside, axis, spaced.ndim), dy.dtype)
+            terms = elementwise(graph, lambda v, w: where(w == 0, 0, v * w), spaced, shares)
+            dy = add_back(graph, terms, graph.constant(sources), axis, x.shape[axis])
+        return [dy]
+
+    def reference(self, dy: np.ndarray, x: np.ndarray, *operands: np.ndarray) -> Any:
+        for axis, (matrix, outside) in resize_reference.lines(self, x.shape, *operands).items():
+            dy = matrix_along(matrix.T * ~outside, dy, axis)
+        return dy
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x, none = rng.random((2, 4), np.float32), np.zeros(0, np.float32)
+        yield Sample(rng.random((2, 7), np.float32), x, none, none, int64(2, 7), mode="linear")
+        yield Sample(x[:0], x[:0], none, none, int64(0, 4))
+        yield Sample(x, x, none, none, int64(2, 7), error="dY must have shape")

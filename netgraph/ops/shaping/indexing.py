@@ -6,30 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.ir.backward import Backward
 from netgraph.ir.buffer import dense_strides
 from netgraph.ir.export import Exporter
-from netgraph.ir.expr import cast, where
+from netgraph.ir.expr import where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import (
     INDICES,
     INT64,
-    NUMBERS,
     TensorType,
     normalize_axis,
     require,
     require_dtype,
 )
 from netgraph.ops.building import in_range
-from netgraph.ops.extents import with_extent
-from netgraph.ops.onnx.base import OnnxOperator, along, int64, scalar
-from netgraph.ops.shaping.gathering import Gather
-from netgraph.primitives import elementwise, reshape
-
-
-def take(graph: Graph, x: Value, indices: Value, axis: int = 0) -> Value:
-    return graph.apply(Gather(axis=axis), x, indices)
+from netgraph.ops.exporting import ExportedAsIs
+from netgraph.ops.operands import int64
+from netgraph.ops.shaping.gathering import take
+from netgraph.ops.shaping.tracing import send_back
+from netgraph.primitives import elementwise, iota, reshape
 
 
 def _offsets(graph: Graph, indices: Value, extent: int, stride: int) -> Value:
@@ -39,12 +36,17 @@ def _offsets(graph: Graph, indices: Value, extent: int, stride: int) -> Value:
     return elementwise(graph, lambda i, n, step: where(i < 0, i + n, i) * step, checked, *sizes)
 
 
+def _steps(graph: Graph, count: int, stride: int, trailing_axes: int = 0) -> Value:
+    positions = iota(graph, count, trailing_axes)
+    return elementwise(graph, lambda at, step: at * step, positions, graph.constant(stride, INT64))
+
+
 def _total(graph: Graph, terms: Sequence[Value]) -> Value:
     return elementwise(graph, lambda first, *rest: sum(rest, first), *terms)
 
 
 @register("GatherElements")
-class GatherElements(OnnxOperator):
+class GatherElements(ExportedAsIs):
     """Y[i, j, k] = X[i, indices[i, j, k], k] for `axis` 1, and likewise for the others"""
 
     signature = "X, indices -> Y"
@@ -67,7 +69,7 @@ class GatherElements(OnnxOperator):
         offsets = [
             _offsets(graph, indices, x.shape[axis], strides[axis])
             if at == axis
-            else graph.constant(along(np.arange(n) * strides[at], at, x.ndim))
+            else _steps(graph, n, strides[at], x.ndim - 1 - at)
             for at, n in enumerate(indices.shape)
         ]
         return [take(graph, reshape(graph, x, [x.size]), _total(graph, offsets))]
@@ -76,6 +78,9 @@ class GatherElements(OnnxOperator):
         key: list[Any] = list(np.indices(indices.shape))
         key[self.axis] = indices
         return x[tuple(key)]
+
+    def gradient(self, back: Backward) -> None:
+        send_back(back)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -86,7 +91,7 @@ class GatherElements(OnnxOperator):
 
 
 @register("GatherND")
-class GatherND(OnnxOperator):
+class GatherND(ExportedAsIs):
     """Y[p] = X[p[:batch_dims] + tuple(indices[p])] for each position p of indices' leading axes"""
 
     signature = "X, indices -> Y"
@@ -107,8 +112,8 @@ class GatherND(OnnxOperator):
         (x, indices), batch = inputs, self.batch_dims
         depth = batch + indices.shape[-1]
         batches, extents, row = x.shape[:batch], x.shape[batch:depth], x.shape[depth:]
-        starts = np.arange(math.prod(batches)).reshape(batches) * math.prod(extents)
-        offsets = [graph.constant(along(starts, 0, indices.ndim - 1))]
+        starts = _steps(graph, math.prod(batches), math.prod(extents))
+        offsets = [reshape(graph, starts, batches + (1,) * (indices.ndim - 1 - batch))]
         for at, (extent, stride) in enumerate(zip(extents, dense_strides(extents), strict=True)):
             component = take(graph, indices, graph.constant(at, INT64), indices.ndim - 1)
             offsets.append(_offsets(graph, component, extent, stride))
@@ -122,6 +127,9 @@ class GatherND(OnnxOperator):
     def exported_inputs(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         return [inputs[0], onnx.node("Cast", inputs[1], to=INT64)]
 
+    def gradient(self, back: Backward) -> None:
+        send_back(back)
+
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         x = rng.random((2, 3, 4), np.float32)
@@ -131,52 +139,8 @@ class GatherND(OnnxOperator):
         yield Sample(x, int64(0, 3), error="index 3 is out of range")
 
 
-@register("OnnxOneHot")
-class OnnxOneHot(OnnxOperator):
-    """Y = values[1] where the position along the new `axis` of `depth` is the index, else values[0]
-
-    A negative index counts from the end. One that is out of range marks nothing.
-    """
-
-    signature = "indices, depth, values -> Y"
-    axis: int = -1
-
-    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        indices, depth, values = inputs
-        require_dtype("indices", indices, NUMBERS)
-        require(values.shape == (2,), "values must be [off, on]")
-        count, axis = scalar("depth", depth), normalize_axis(self.axis, indices.ndim + 1)
-        require(0 <= count < np.inf, f"depth cannot be {count}")
-        return [values.like((*indices.shape[:axis], int(count), *indices.shape[axis:]))]
-
-    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        def mark(index: Any, position: Any, depth: Any, off: Any, on: Any) -> Any:
-            index = cast(index, INT64)
-            return where((index == position) | (index == position - depth), on, off)
-
-        shape = self.infer(inputs)[0].shape
-        axis = self.axis % len(shape)
-        indices = reshape(graph, inputs[0], with_extent(shape, axis, 1))
-        positions = graph.constant(along(np.arange(shape[axis]), axis, len(shape)))
-        values = (take(graph, inputs[2], graph.constant([at], INT64)) for at in (0, 1))
-        depth = graph.constant(shape[axis], INT64)
-        return [elementwise(graph, mark, indices, positions, depth, *values)]
-
-    def reference(self, indices: np.ndarray, depth: np.ndarray, values: np.ndarray) -> Any:
-        count, index = int(depth.item()), indices.astype(np.int64)[..., None]
-        marked = np.where(index < 0, index + count, index) == np.arange(count)
-        return values[np.moveaxis(marked, -1, self.axis).astype(int)]
-
-    @classmethod
-    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        values = np.array([-1, 3], np.float32)
-        yield Sample(np.array([[0, -1], [7, 2]]), np.array(4), values, axis=1)
-        yield Sample(int64(), np.array(4), values)
-        yield Sample(int64(1), np.array(-4), values, error="depth")
-
-
 @register("Trilu")
-class Trilu(OnnxOperator):
+class Trilu(ExportedAsIs):
     """Y = X on and above (if `upper`, or else below) diagonal `k` of the last two axes, else 0"""
 
     signature = "X, k? -> Y"
@@ -192,12 +156,15 @@ class Trilu(OnnxOperator):
             return where(column - row >= k if self.upper else column - row <= k, x, 0)
 
         x = inputs[0]
-        rows, columns = map(graph.constant, np.indices(x.shape[-2:], sparse=True))
+        rows, columns = iota(graph, x.shape[-2], 1), iota(graph, x.shape[-1])
         k = reshape(graph, inputs[1], ()) if inputs[1:] else graph.constant(0, INT64)
         return [elementwise(graph, keep, x, rows, columns, k)]
 
     def reference(self, x: np.ndarray, k: Any = 0) -> Any:
         return (np.triu if self.upper else np.tril)(x, np.asarray(k).item())
+
+    def gradient(self, back: Backward) -> None:
+        back.add("Trilu", [back.dy(), *back.x[1:]], [back.dx()], inherit=True)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
