@@ -1,1 +1,1 @@
-"""From files to a net that is ready to run."""
+"""Nets and their weights, from their files and back."""

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from netgraph import proto
-from netgraph._loading.inputs import Fed, InputRequest, feed_inputs
 from netgraph._loading.model import Model, load_model
-from netgraph._loading.samples import Samples
+from netgraph.cli._inputs.feeding import Fed, InputRequest, feed_inputs
+from netgraph.cli._inputs.samples import Samples
 from netgraph.cli._output import notice, printable, progress
 from netgraph.core import Net
 from netgraph.errors import DeviceError, InputError, LimitError, NetError, RunError

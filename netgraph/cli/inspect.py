@@ -7,8 +7,8 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
-from netgraph._loading.description import describe
 from netgraph._loading.model import load_model
+from netgraph.cli._description import describe
 from netgraph.cli._job import feed_from_options
 from netgraph.cli._options import add_job_options, add_json_option
 from netgraph.cli._output import notice, print_json, print_table, printable

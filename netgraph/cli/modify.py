@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from netgraph import modifiers
 from netgraph._loading.model import read_weights
 from netgraph._loading.nets import load_net, save_net, save_weights
-from netgraph._loading.plugins import modifier_from
 from netgraph.cli._options import (
     add_net_options,
     add_output_options,
     check_output_options,
     positive_int,
 )
+from netgraph.cli._plugins import modifier_from
 from netgraph.core import Net
 from netgraph.errors import NetError
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from netgraph import distributed
-from netgraph._loading.sharding import Shares
+from netgraph.cli._inputs.sharding import Shares
 from netgraph.cli._job import Job, image_options, load_job
 from netgraph.cli._options import add_job_options, add_json_option, positive_int
 from netgraph.cli._output import console, print_json, print_table, printable, progress

@@ -63,6 +63,7 @@ DTYPE_OF_CODE: dict[int, np.dtype] = {
     **{100 + code: dtype for code, dtype in (_SMALL_FLOATS | _SMALL_INTEGERS).items()},
 }
 CODE_OF_DTYPE = {dtype: code for code, dtype in DTYPE_OF_CODE.items()}
+ANY_DTYPE = tuple(DTYPE_OF_CODE.values())
 
 
 def dtype_of_code(code: int) -> np.dtype:

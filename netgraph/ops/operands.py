@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.types import require
-from netgraph.ops.building import contents, distinct_axes, integer_list
+from netgraph.ops.small_inputs import contents, distinct_axes, integer_list
 
 
 def optional_integers(role: str, tensor: Any) -> list[int]:

@@ -9,7 +9,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.primitive import Primitive
 from netgraph.ir.types import TensorType
 from netgraph.ir.window import Window
-from netgraph.kernels.sequences import launch_sequences
+from netgraph.kernels.short_tapes import launch_short_tapes
 from netgraph.primitives.fusing import Tensor
 
 
@@ -84,7 +84,7 @@ class Banded(Primitive):
                 x = result
 
         jobs = [functools.partial(run, band) for band in self.bands]
-        launch_sequences(
+        launch_short_tapes(
             emit, jobs, [inputs[0], outputs[0], *(inputs[at] for at in with_rows)], inputs
         )
 

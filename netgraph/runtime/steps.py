@@ -46,7 +46,7 @@ class _Report:
 
 
 @dataclasses.dataclass
-class Schedule:
+class StepOrder:
     """Yields the names of the nets to run. The caller runs each before it asks for the next.
 
     Concurrent steps take turns, a net at a time, and reports run between two nets.

@@ -13,7 +13,7 @@ from netgraph.ir.blob import name_of
 from netgraph.proto import DeviceOption, NetDef, OperatorDef, PlanDef
 from netgraph.runtime.devices import device_for
 from netgraph.runtime.net import CreatedNet
-from netgraph.runtime.steps import Schedule, check_step
+from netgraph.runtime.steps import StepOrder, check_step
 from netgraph.runtime.store import Store
 
 
@@ -156,7 +156,7 @@ class Workspace:
         for net in nets.values():
             self.create_net(net, overwrite=True)
         for step in steps:
-            for name in Schedule(self._says_stop).of(step):
+            for name in StepOrder(self._says_stop).of(step):
                 self._nets[name].run()
         return True
 

@@ -14,7 +14,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import TensorType, common_dtype, require, require_shape
 from netgraph.ir.window import Window, tap_slices
 from netgraph.ops.conv.backward import ConvInputGradient, weight_gradient
-from netgraph.ops.sampling import draws
+from netgraph.ops.sample_tensors import draws
 from netgraph.ops.windows import Windowed
 from netgraph.primitives import elementwise, reduce, reshape
 from netgraph.primitives.convolution import Convolution

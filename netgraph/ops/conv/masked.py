@@ -21,7 +21,7 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.conv.layers import Convolving
-from netgraph.ops.sampling import draws
+from netgraph.ops.sample_tensors import draws
 from netgraph.primitives import elementwise, reshape
 
 

@@ -28,10 +28,11 @@ from netgraph.ir.types import (
     require_dtype,
     require_shape,
 )
-from netgraph.ops.building import Checked, sum_to, sum_to_reference
 from netgraph.ops.elementwise.base import as_dtype, interpret, onnx_number
 from netgraph.ops.elementwise.broadcasting import Binary, Broadcasting
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.gradient_steps import sum_to, sum_to_reference
+from netgraph.ops.range_check import Checked
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import reshape
 
 

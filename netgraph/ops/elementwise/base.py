@@ -16,7 +16,7 @@ from netgraph.ir.operator import Sample
 from netgraph.ir.registry import argument_fields, register
 from netgraph.ir.types import FLOATS, INT32, Shape, TensorType, require
 from netgraph.ops.elementwise.formula import Elementwise
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import elementwise
 
 _NUMPY: dict[str, Callable[..., Any]] = {

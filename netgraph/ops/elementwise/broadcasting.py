@@ -10,7 +10,7 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.types import NUMBERS, Shape, TensorType, require
 from netgraph.ops.elementwise.formula import Elementwise
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 
 
 class Broadcasting(Operator):

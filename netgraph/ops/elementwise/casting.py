@@ -14,6 +14,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import (
+    ANY_DTYPE,
     CODE_OF_DTYPE,
     FLOAT8_E8M0,
     FLOAT32,
@@ -25,9 +26,8 @@ from netgraph.ir.types import (
     dtype_of_code,
     is_float,
 )
-from netgraph.ops.building import ANY_DTYPE
 from netgraph.ops.elementwise.formula import Elementwise
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.ops.sparse.conversion import SparseWithValues
 from netgraph.ops.sparse.zeros import stored_values
 from netgraph.primitives import elementwise

@@ -12,6 +12,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import (
+    ANY_DTYPE,
     BOOL,
     NUMBERS,
     Shape,
@@ -21,10 +22,9 @@ from netgraph.ir.types import (
     require,
     require_dtype,
 )
-from netgraph.ops.building import ANY_DTYPE
 from netgraph.ops.elementwise.base import Unary
 from netgraph.ops.elementwise.broadcasting import Binary
-from netgraph.ops.sampling import bools, floats, integers
+from netgraph.ops.sample_tensors import bools, floats, integers
 from netgraph.primitives import elementwise, reshape
 
 

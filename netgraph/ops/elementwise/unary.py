@@ -14,7 +14,7 @@ from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import BOOL, NUMBERS
 from netgraph.ops.elementwise.base import Unary, onnx_number, with_gradient_op
-from netgraph.ops.sampling import bools, floats
+from netgraph.ops.sample_tensors import bools, floats
 
 _POSITIVE = (0.2, 3)
 

@@ -22,9 +22,9 @@ from netgraph.ir.types import (
     require,
     require_shape,
 )
-from netgraph.ops.building import sum_to, sum_to_reference
 from netgraph.ops.elementwise.base import same_shapes
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.gradient_steps import sum_to, sum_to_reference
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import elementwise, reshape
 
 _AT_ONCE = 4  # so that a long list of inputs compiles no kernel of its own

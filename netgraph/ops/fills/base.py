@@ -9,7 +9,7 @@ from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import MAX_RANK, Shape, TensorType, require
-from netgraph.ops.building import integer_list
+from netgraph.ops.small_inputs import integer_list
 
 
 class Fill(Operator):

@@ -16,7 +16,7 @@ from netgraph.ir.operator import HostOperator, Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOAT32, INT64, MAX_RANK, TensorType, dtype_of_code, require
 from netgraph.ops.fills.base import Fill, converted
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import broadcast, elementwise, reshape
 from netgraph.proto import TensorProto
 

@@ -13,10 +13,10 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Effect, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INDICES, Shape, TensorType, dtype_of_code, require
-from netgraph.ops.building import contents
 from netgraph.ops.fills.base import Fill, converted
 from netgraph.ops.random_bits import bits, normal, uniform
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
+from netgraph.ops.small_inputs import contents
 from netgraph.proto import TensorProto
 
 

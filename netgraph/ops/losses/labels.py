@@ -11,7 +11,7 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import INDICES, INT64, TensorType, require, require_dtype
-from netgraph.ops.building import Checked
+from netgraph.ops.range_check import Checked
 from netgraph.primitives import reshape
 
 SMALLEST_PROBABILITY = 1e-20

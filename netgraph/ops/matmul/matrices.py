@@ -12,7 +12,7 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, broadcast_shapes, common_dtype, require
 from netgraph.ops.matmul.dense import as_matrix, matrix_shape
-from netgraph.ops.sampling import draws
+from netgraph.ops.sample_tensors import draws
 from netgraph.primitives import reduce, reshape, transpose
 from netgraph.primitives.product import matmul
 

@@ -26,7 +26,7 @@ from netgraph.ir.types import (
 from netgraph.ops.along_axis import AlongAxis
 from netgraph.ops.normalization import lrn_kernels
 from netgraph.ops.normalization.channels import Order, with_channels_first
-from netgraph.ops.normalization.lrn_kernels import Window
+from netgraph.ops.normalization.lrn_kernels import Neighbourhood
 
 
 def _window_sum(
@@ -47,7 +47,7 @@ def _window_sum(
 class LrnScale(AlongAxis):
     """LRN's second output. As a node of its own, it costs nothing when it is not kept."""
 
-    window: Window
+    window: Neighbourhood
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         return [inputs[0].like()]
@@ -61,7 +61,7 @@ class LrnScale(AlongAxis):
 class LrnPass(AlongAxis):
     """Y from X, or dX from X and dY."""
 
-    window: Window
+    window: Neighbourhood
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         return [inputs[0].like()]
@@ -111,12 +111,12 @@ class _Lrn(Operator):
         default = 1 if self.order == "NCHW" else -1
         return normalize_axis(default if self.axis is None else self.axis, x.ndim)
 
-    def _window(self, x: Any) -> Window:
+    def _window(self, x: Any) -> Neighbourhood:
         """Cut down to what the channels can fill."""
         before = (self.size - 1) // 2 if self.before is None else self.before
         most = max(x.shape[self._axis(x)] - 1, 0)
         reach = min(before, most), min(self.size - 1 - before, most)
-        return Window(*reach, self.alpha / self.size, self.beta, self.bias)
+        return Neighbourhood(*reach, self.alpha / self.size, self.beta, self.bias)
 
     def _reference_sum(self, values: np.ndarray, before: int, after: int) -> np.ndarray:
         channels = np.moveaxis(values, self._axis(values), 0)

@@ -26,7 +26,7 @@ Powers = Callable[[Any, Any], tuple[Any, Any]]
 """`(s, beta) -> (s ** -beta, 1 / s)`"""
 
 
-class Window(NamedTuple):
+class Neighbourhood(NamedTuple):
     """`scale = bias + weight * (sum of squares from `before` channels below to `after` above)`"""
 
     before: int
@@ -71,7 +71,7 @@ def _any_power(s: Any, beta: Any) -> tuple[Any, Any]:
     return power(s, -beta), 1 / s
 
 
-def _fastest_powers(window: Window, dtype: np.dtype) -> Powers:
+def _fastest_powers(window: Neighbourhood, dtype: np.dtype) -> Powers:
     scale_is_positive = window.bias >= np.finfo(dtype).tiny and window.weight >= 0
     if dtype != FLOAT32 or not scale_is_positive or window.beta == 0:
         return _any_power
@@ -101,7 +101,7 @@ def _strided_kernel(powers: Powers, backward: bool, size: int) -> Kernel:
     """
 
     def lrn_strided(
-        start: int, stop: int, x: Any, dy: Any, out: Any, squares: Any, w: Window, t: _Tiling
+        start: int, stop: int, x: Any, dy: Any, out: Any, squares: Any, w: Neighbourhood, t: _Tiling
     ) -> None:
         width, blocks = lanes(x), (t.positions + t.block - 1) // t.block
         shares, direct = squares + size * t.pitch, squares + 2 * size * t.pitch
@@ -152,7 +152,7 @@ def _contiguous_kernel(powers: Powers, backward: bool, size: int) -> Kernel:
     """Lays each position's channels in the scratch between zeros, and sums shifted vectors."""
 
     def lrn_contiguous(
-        start: int, stop: int, x: Any, dy: Any, out: Any, scratch: Any, w: Window, t: _Tiling
+        start: int, stop: int, x: Any, dy: Any, out: Any, scratch: Any, w: Neighbourhood, t: _Tiling
     ) -> None:
         width, area = lanes(x), (t.block + 1) * t.pitch
         squares = scratch + (t.pitch - (t.channels + width - 1) // width * width)
@@ -190,7 +190,7 @@ def _contiguous_kernel(powers: Powers, backward: bool, size: int) -> Kernel:
     return kernel(lrn_contiguous)
 
 
-def launch(emit: CpuEmitter, window: Window, inputs: Sequence[Buffer], out: Buffer) -> None:
+def launch(emit: CpuEmitter, window: Neighbourhood, inputs: Sequence[Buffer], out: Buffer) -> None:
     """Y from [X], or dX from [X, dY], all (outer, channels, inner). `out` may be an input."""
     outer, channels, inner = out.shape
     backward, size, dtype = len(inputs) == 2, window.before + 1 + window.after, out.dtype
@@ -218,7 +218,7 @@ def launch(emit: CpuEmitter, window: Window, inputs: Sequence[Buffer], out: Buff
         inputs[-1],
         out,
         emit.scratch(areas * area, dtype),
-        Window(window.before, window.after, *map(dtype.type, window[2:])),
+        Neighbourhood(window.before, window.after, *map(dtype.type, window[2:])),
         tiling,
         cost=0.4 * len(inputs) * channels * tiling.block,
     )

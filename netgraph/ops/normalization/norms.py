@@ -20,7 +20,7 @@ from netgraph.ir.types import (
     normalize_axis,
     require_shape,
 )
-from netgraph.ops.building import distinct_axes
+from netgraph.ops.small_inputs import distinct_axes
 from netgraph.primitives import elementwise, reduce
 
 

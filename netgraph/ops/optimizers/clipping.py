@@ -17,7 +17,7 @@ from netgraph.ir.types import (
     common_dtype,
     require_scalar,
 )
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
 from netgraph.primitives import elementwise, reshape
 
 

@@ -20,7 +20,7 @@ from netgraph.ir.types import (
     require_dtype,
     require_shape,
 )
-from netgraph.ops.building import dy_or_zeros
+from netgraph.ops.gradient_steps import dy_or_zeros
 from netgraph.ops.recurrent import cells
 
 

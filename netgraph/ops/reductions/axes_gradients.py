@@ -25,7 +25,7 @@ from netgraph.ops.reductions.axes import (
     ReduceSum,
     ReduceSumSquare,
 )
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
 from netgraph.primitives import broadcast, elementwise, reduce, reshape
 
 

@@ -24,11 +24,11 @@ from netgraph.ir.types import (
     require,
     require_shape,
 )
-from netgraph.ops.building import in_range
 from netgraph.ops.elementwise.variadic import where_chosen
 from netgraph.ops.extents import folded_shape
+from netgraph.ops.range_check import in_range
 from netgraph.ops.reductions.axes import lowest
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
 from netgraph.primitives import broadcast, elementwise, iota, reduce, reshape
 
 

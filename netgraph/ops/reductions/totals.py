@@ -13,7 +13,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INT64, NUMBERS, Shape, TensorType, common_dtype, require
 from netgraph.ops.elementwise.base import interpret
 from netgraph.ops.elementwise.unary import sign
-from netgraph.ops.sampling import bools, floats
+from netgraph.ops.sample_tensors import bools, floats
 from netgraph.ops.sparse.zeros import as_dense_type, stored_values
 from netgraph.primitives import broadcast, elementwise, reduce, reshape
 

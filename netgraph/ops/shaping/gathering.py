@@ -23,8 +23,8 @@ from netgraph.ir.types import (
     require_dtype,
     require_shape,
 )
-from netgraph.ops.building import in_range
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.range_check import in_range
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import elementwise, reshape
 from netgraph.primitives.taking import AddBack, Take
 

@@ -21,9 +21,9 @@ from netgraph.ir.types import (
     require,
     require_dtype,
 )
-from netgraph.ops.building import in_range
 from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.operands import int64
+from netgraph.ops.range_check import in_range
 from netgraph.ops.shaping.gathering import take
 from netgraph.ops.shaping.tracing import send_back
 from netgraph.primitives import elementwise, iota, reshape

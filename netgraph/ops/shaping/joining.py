@@ -12,13 +12,14 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT32, INT64, Shape, TensorType, ceil_div, normalize_axis, require
-from netgraph.ops.building import dy_or_zeros, integer_list
 from netgraph.ops.exporting import unless_empty
 from netgraph.ops.extents import with_extent
+from netgraph.ops.gradient_steps import dy_or_zeros
 from netgraph.ops.images import Order
 from netgraph.ops.operands import int64
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.ops.shaping.slicing import cut
+from netgraph.ops.small_inputs import integer_list
 from netgraph.primitives import Concatenate, concatenate, reshape
 
 

@@ -12,10 +12,9 @@ from netgraph.ir.emitter import check_size
 from netgraph.ir.export import Exporter
 from netgraph.ir.operator import HostOperator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import BOOL, INT64, TensorType, require
+from netgraph.ir.types import ANY_DTYPE, BOOL, INT64, TensorType, require
 from netgraph.kernels.jit import kernel
-from netgraph.ops.building import ANY_DTYPE
-from netgraph.ops.sampling import bools, floats
+from netgraph.ops.sample_tensors import bools, floats
 
 
 @kernel

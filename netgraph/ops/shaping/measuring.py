@@ -11,7 +11,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, TensorType, normalize_axis
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
 
 
 class _Measuring(Operator):

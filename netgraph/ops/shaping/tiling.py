@@ -23,12 +23,13 @@ from netgraph.ir.types import (
     normalize_axis,
     require,
 )
-from netgraph.ops.building import integer_list, one_integer, sum_to, sum_to_reference
 from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import with_extent
+from netgraph.ops.gradient_steps import sum_to, sum_to_reference
 from netgraph.ops.operands import int64, optional_integers
-from netgraph.ops.sampling import floats
+from netgraph.ops.sample_tensors import floats
 from netgraph.ops.shaping.tracing import send_back
+from netgraph.ops.small_inputs import integer_list, one_integer
 from netgraph.primitives import broadcast, reshape
 
 

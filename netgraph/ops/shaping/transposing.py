@@ -11,7 +11,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, inverse_permutation, require
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
 from netgraph.primitives import Permute, transpose
 
 

@@ -13,11 +13,11 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, TensorType, require
-from netgraph.ops.building import distinct_axes, integer_list
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import as_matrix, folded_shape
 from netgraph.ops.operands import int64, optional_integers
-from netgraph.ops.sampling import floats, integers
+from netgraph.ops.sample_tensors import floats, integers
+from netgraph.ops.small_inputs import distinct_axes, integer_list
 from netgraph.primitives import reshape
 
 

@@ -25,8 +25,8 @@ from netgraph.ir.types import (
     require,
     require_shape,
 )
-from netgraph.ops.building import sum_to, sum_to_reference
 from netgraph.ops.extents import with_extent
+from netgraph.ops.gradient_steps import sum_to, sum_to_reference
 from netgraph.ops.images import Order, channel_axis
 from netgraph.primitives import elementwise, reshape
 

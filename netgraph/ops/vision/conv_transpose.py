@@ -15,7 +15,7 @@ from netgraph.ir.types import Shape, TensorType, common_dtype, require, require_
 from netgraph.ir.window import Window
 from netgraph.ops.conv.backward import ConvInputGradient, weight_gradient
 from netgraph.ops.conv.layers import Convolving
-from netgraph.ops.sampling import draws
+from netgraph.ops.sample_tensors import draws
 from netgraph.ops.windows import SAME
 from netgraph.primitives import elementwise, reduce, reshape
 

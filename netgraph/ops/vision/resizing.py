@@ -24,8 +24,8 @@ from netgraph.ir.types import (
     require_dtype,
     require_shape,
 )
-from netgraph.ops.building import contents
 from netgraph.ops.images import Order, height_axis, with_size
+from netgraph.ops.small_inputs import contents
 from netgraph.ops.vision.resampling import Blend, PickPixels, Taps, adjoint, matrix_along
 
 

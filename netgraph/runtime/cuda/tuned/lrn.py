@@ -19,7 +19,7 @@ from netgraph.kernels.cuda.language import CudaKernel, block_stride, cuda, kerne
 from netgraph.kernels.cuda.launcher import Launcher
 from netgraph.kernels.jit import inline
 from netgraph.ops.normalization.lrn import LrnPass, LrnScale
-from netgraph.ops.normalization.lrn_kernels import Window
+from netgraph.ops.normalization.lrn_kernels import Neighbourhood
 
 _STAGED_BYTES_PER_THREAD = 64  # three times this fills a block's 48 KB
 Result = Literal["scale", "output", "gradient"]
@@ -61,7 +61,9 @@ def lrn_kernel(dtype: np.dtype, result: Result, inverse_power: Any, threads: int
             total += value * value if squared else value
         return total
 
-    def lrn(x: Matrix, dy: Matrix, out: Matrix, w: Window, plan: _Staging, teams: Teams) -> None:
+    def lrn(
+        x: Matrix, dy: Matrix, out: Matrix, w: Neighbourhood, plan: _Staging, teams: Teams
+    ) -> None:
         xs = cuda.shared.array(capacity, element)
         shares = cuda.shared.array(more, element)
         directs = cuda.shared.array(more, element)
@@ -119,7 +121,7 @@ def bind_lrn(
         lrn_kernel(dtype, result, _three_quarters if w.beta == 0.75 else _any_power, threads),
         emit.geometry.grid(groups),
         *matrices(views, (0, 2, 1), 2),
-        Window(w.before, w.after, *map(dtype.type, (w.weight, w.beta, w.bias))),
+        Neighbourhood(w.before, w.after, *map(dtype.type, (w.weight, w.beta, w.bias))),
         _Staging(groups, outer * inner, channels, *pitches),
         teams,
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph._loading.model import Model, blaming, listed
-from netgraph._loading.readings import Reading, array_readings, image_readings, random_readings
+from netgraph.cli._inputs.readings import Reading, array_readings, image_readings, random_readings
 from netgraph.compiler.shapes import infer_ops
 from netgraph.errors import BlobError, InputError, NetgraphError, NetgraphWarning, suggestion
 from netgraph.io.arrays import read_npy

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from netgraph._loading.inputs import Fed, InputRequest, read_inputs
 from netgraph._loading.model import Model, listed
+from netgraph.cli._inputs.feeding import Fed, InputRequest, read_inputs
 from netgraph.errors import FileError, InputError, NetgraphError
 
 

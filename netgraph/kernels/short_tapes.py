@@ -17,15 +17,15 @@ from netgraph.kernels.signature import Table
 from netgraph.kernels.vector import Pointer
 from netgraph.kernels.walker import ITEMS, ROW_WORDS, address_of, call_row
 
-Job = Callable[[Sequence[Buffer]], None]
+Work = Callable[[Sequence[Buffer]], None]
 """Emits the work for one example, given a batch of that one from each batched buffer."""
 
 
 @kernel
-def _run_sequences(
+def _run_short_tapes(
     start: int,
     stop: int,
-    jobs: int,
+    pieces: int,
     first_steps: Pointer,
     first_words: Pointer,
     moves: Pointer,
@@ -34,8 +34,8 @@ def _run_sequences(
 ) -> int:
     """A step is a tape's row and then its arguments. They are moved to this thread and example."""
     for item in range(start, stop):
-        example, job = divmod(item, jobs)
-        for step in range(first_steps[job], first_steps[job + 1]):
+        example, piece = divmod(item, pieces)
+        for step in range(first_steps[piece], first_steps[piece + 1]):
             first = first_words[step]
             for at in range(first, first_words[step + 1]):
                 moved = moves[2 * at] * address_of(row) + moves[2 * at + 1] * example
@@ -46,24 +46,24 @@ def _run_sequences(
     return 0
 
 
-def launch_sequences(
-    emit: Launcher, jobs: Sequence[Job], batched: Sequence[Buffer], shared: Sequence[Buffer]
+def launch_short_tapes(
+    emit: Launcher, pieces: Sequence[Work], batched: Sequence[Buffer], shared: Sequence[Buffer]
 ) -> None:
-    """Run each job on each example. Jobs may also read `shared`, and may not signal."""
+    """Run each piece of work on each example. It may also read `shared`, and may not signal."""
     stand_ins = {Memory(each.memory.nbytes): each for each in batched}
     firsts = [each.within(memory)[:1] for memory, each in stand_ins.items()]
-    sequences = [emit.for_one_thread(job, firsts) for job in jobs]
-    steps = [step for sequence in sequences for step in sequence]
+    tapes = [emit.for_one_thread(piece, firsts) for piece in pieces]
+    steps = [step for tape in tapes for step in tape]
     row_bytes = aligned(INT64.itemsize * (ROW_WORDS + max(len(step.words) for step in steps)))
     outside = {*stand_ins, *(each.memory for each in shared)}
 
     words: list[int | Buffer] = []
     moves: list[tuple[int, int]] = []
     first_words, most_private = [0], 0
-    for sequence in sequences:
-        offsets, private_bytes = _private_offsets(sequence, outside)
+    for tape in tapes:
+        offsets, private_bytes = _private_offsets(tape, outside)
         most_private = max(most_private, private_bytes)
-        for step in sequence:
+        for step in tape:
             words += (
                 step.address,
                 INT64.itemsize * ROW_WORDS,
@@ -86,22 +86,20 @@ def launch_sequences(
                 moves.append(move)
             first_words.append(len(words))
     emit.launch(
-        _run_sequences,
-        batched[0].shape[0] * len(jobs),
-        len(jobs),
-        np.cumsum([0, *map(len, sequences)]),
+        _run_short_tapes,
+        batched[0].shape[0] * len(pieces),
+        len(pieces),
+        np.cumsum([0, *map(len, tapes)]),
         np.array(first_words, INT64),
         np.array(moves, INT64),
         emit.scratch((row_bytes + most_private) // INT64.itemsize, INT64),
         Table(tuple(words)),
-        cost=sum(step.cost for step in steps) / len(jobs),
+        cost=sum(step.cost for step in steps) / len(pieces),
     )
 
 
-def _private_offsets(
-    sequence: Sequence[Launch], outside: set[Memory]
-) -> tuple[dict[Memory, int], int]:
-    lifetimes = lifetimes_of(sequence)
+def _private_offsets(tape: Sequence[Launch], outside: set[Memory]) -> tuple[dict[Memory, int], int]:
+    lifetimes = lifetimes_of(tape)
     return assign_offsets(
         {m: life for m, life in lifetimes.items() if not (m.static or m in outside)}
     )

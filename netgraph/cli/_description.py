@@ -3,8 +3,8 @@
 import collections
 from typing import Any
 
-from netgraph._loading.inputs import known_blobs
 from netgraph._loading.model import Model
+from netgraph.cli._inputs.feeding import known_blobs
 from netgraph.compiler.instruction import unsupported_ops
 from netgraph.compiler.shapes import InferredOp, infer_ops
 from netgraph.errors import NetgraphError

@@ -1,0 +1,1 @@
+"""From the input files on a command line to the tensors that a net is fed."""
