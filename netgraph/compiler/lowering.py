@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from netgraph.compiler import precision
 from netgraph.compiler.instruction import Instruction
 from netgraph.errors import InputError
 from netgraph.ir.graph import Graph, Node, Value
@@ -52,7 +53,7 @@ class Lowering:
             inputs = [self.read(name) for name in origin.inputs]
         try:
             with origin.blamed(inputs):
-                outputs = graph.add(instruction.op, *inputs)
+                outputs = precision.add(graph, instruction.op, inputs, origin)
                 if instruction.op.keeps_shape_in_place:
                     _refuse_growth(origin, inputs, outputs[0])
         except ValuesUnknown:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netgraph.errors import InputError
+from netgraph.ir.sizes import Scalar
 from netgraph.ir.types import BOOL, COMPACT, computed_as
 
 Operand: TypeAlias = "Expr | float | int | bool | np.generic"
@@ -65,6 +66,8 @@ class Expr:
 
 def constant(value: Any, dtype: DTypeLike) -> Expr:
     kind: np.dtype = np.dtype(dtype)
+    if Scalar.can_hold(value, kind):
+        return Expr("varying", kind, detail=Scalar(value, kind))
     if kind.kind in "iu" and not np.iinfo(kind).min <= value <= np.iinfo(kind).max:
         raise InputError(f"{value} does not fit in {kind}")
     with np.errstate(over="ignore"):

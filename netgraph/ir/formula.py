@@ -24,7 +24,7 @@ class Step(NamedTuple):
     dtype: np.dtype
     operands: tuple[int, ...] = ()
     detail: Any = None
-    """The position of an "input", or the bytes of a "const"."""
+    """The position of an "input", the bytes of a "const", or the `Scalar` of a "varying"."""
 
     @property
     def constant(self) -> Any:
@@ -57,17 +57,19 @@ class Formula:
             elif step.op == "const":
                 made.append(Expr("const", step.dtype, detail=step.constant))
             else:
-                made.append(Expr(step.op, step.dtype, tuple(made[at] for at in step.operands)))
+                operands = tuple(made[at] for at in step.operands)
+                made.append(Expr(step.op, step.dtype, operands, step.detail))
         return tuple(made[result] for result in self.results)
 
     def with_constants_as_inputs(self) -> tuple["Formula", list[np.ndarray]]:
         """The formula to compile, and the values of the inputs that it gained at the end."""
         steps, dtypes, values = list(self.steps), list(self.input_dtypes), []
         for position, step in enumerate(steps):
-            if step.op == "const" and step.constant not in _COMMON_CONSTANTS:
+            varying = step.op == "varying"
+            if varying or (step.op == "const" and step.constant not in _COMMON_CONSTANTS):
                 steps[position] = Step("input", step.dtype, detail=len(dtypes))
                 dtypes.append(step.dtype)
-                values.append(np.array(step.constant))
+                values.append(np.array(step.detail, object) if varying else np.array(step.constant))
         return Formula(tuple(dtypes), tuple(steps), self.results), values
 
 

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
-from netgraph.ir.types import BOOL, FLOAT16, FLOAT64, INT64, UINT8
-
-_STORED_AS = {BOOL: UINT8, FLOAT16: np.dtype("u2")}
+from netgraph.ir.types import BOOL, FLOAT64, INT64, UINT8, stored_as
 
 
 class Scratch(NamedTuple):
@@ -39,7 +37,7 @@ def kind_of(arg: Any) -> Kind:
     if isinstance(arg, Scratch):
         return Kind("scratch", kind_of(arg.buffer).of)
     if isinstance(arg, Buffer | np.ndarray):
-        return Kind("pointer", _STORED_AS.get(arg.dtype, arg.dtype))
+        return Kind("pointer", UINT8 if arg.dtype == BOOL else stored_as(arg.dtype))
     if isinstance(arg, tuple):
         return Kind(type(arg), tuple(map(kind_of, arg)))
     if isinstance(arg, int | np.bool_):
