@@ -1,5 +1,6 @@
 """Printing. Results go to standard output, and notices and progress to standard error."""
 
+import collections
 import contextlib
 import json
 import math
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from netgraph.kernels.jit import compile_listeners
+from netgraph.kernels.jit import compile_listeners, progress_listeners
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -83,16 +84,27 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 
 @contextlib.contextmanager
 def announcing_compilation() -> Iterator[None]:
-    """Say why the first run is slow."""
+    """Say why the first run is slow and, on a terminal, how far it has got."""
 
     def announce(kernel_name: str) -> None:
         if not compiled:
             notice("compiling kernels for this machine. Later runs take them from the cache.")
         compiled.append(kernel_name)
 
+    def show(done: int, total: int) -> None:
+        nonlocal steps
+        if not done and total > 1:
+            steps = iter(progress(range(total), "compiling", total))
+        next(steps, None)
+        if done == total:
+            collections.deque(steps, maxlen=0)
+
     compiled: list[str] = []
+    steps: Iterator[int] = iter(())
     compile_listeners.append(announce)
+    progress_listeners.append(show)
     try:
         yield
     finally:
         compile_listeners.remove(announce)
+        progress_listeners.remove(show)

@@ -6,9 +6,11 @@ edit made after import can leave a stale kernel in the cache.
 
 import functools
 import hashlib
+import importlib.util
 import sys
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ _VERSIONED_PACKAGES = frozenset({"numba", "llvmlite", "numpy", *sys.stdlib_modul
 
 def _is_library(module_name: str | None) -> bool:
     # An attribute that is also named `kernel` leads to the JIT wrapper, and so to its live state.
-    is_wrapper = module_name == "netgraph.kernels.jit"
+    is_wrapper = module_name in ("netgraph.kernels.jit", "netgraph.kernels.lazy")
     return is_wrapper or (module_name or "").partition(".")[0] in _VERSIONED_PACKAGES
 
 
@@ -73,6 +75,8 @@ def _parts(thing: Any) -> Any:
         ]
         getters = [each.fget for each in members if isinstance(each, property)]
         return [thing.__qualname__, getattr(thing, "_fields", None), *written, *getters]
+    if isinstance(thing, types.CodeType):
+        return _code_text(thing)
     if isinstance(thing, dict):
         return list(thing.items())
     if isinstance(thing, list | tuple):
@@ -83,7 +87,7 @@ def _parts(thing: Any) -> Any:
         return repr((thing.dtype, thing.shape, thing.tobytes()))
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, thing.keywords]
-    if callable(thing) and hasattr(thing, "__wrapped__"):  # an intrinsic or a cached function
+    if callable(thing) and hasattr(thing, "__wrapped__"):  # a cached function, for one
         return [thing.__wrapped__]
     # Where a repr holds an address, the kernel misses the cache, which is safe.
     return (
@@ -119,3 +123,15 @@ def module_contents(module: types.ModuleType) -> list[Any]:
     return [
         each for each in vars(module).values() if getattr(each, "__module__", "") == module.__name__
     ]
+
+
+def module_code(name: str) -> types.CodeType:
+    """The bytecode of a module that is too slow to import just for its fingerprint."""
+    spec: Any = importlib.util.find_spec(name)
+    return spec.loader.get_code(name)
+
+
+def release_of(package: str) -> str:
+    """Numba's version, in the form of the file that holds it. Importing Numba takes 0.4 s."""
+    spec: Any = importlib.util.find_spec(package)
+    return Path(spec.origin).with_name("_version.py").read_text("utf-8")

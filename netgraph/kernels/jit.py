@@ -1,72 +1,49 @@
 """The only JIT wrapper. A kernel compiles on first use, once per argument types, into the cache."""
 
-import ctypes
-import dataclasses
+import contextlib
 import functools
 import os
 import sys
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import llvmlite
-import numba
 import numpy as np
-from llvmlite import binding
-from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
 
+from netgraph import _system
 from netgraph.ir import expr, formula
-from netgraph.kernels import approximations, cache, compiler, lanes, loops, target, vector
-from netgraph.kernels.fingerprint import fingerprint, module_contents
+from netgraph.kernels import approximations, cache, conversions, lanes, loader, loops, vector
+from netgraph.kernels.fingerprint import fingerprint, module_code, module_contents, release_of
+from netgraph.kernels.lazy import inline
+from netgraph.kernels.loader import Entry, address_of
 from netgraph.kernels.signature import Kind, kind_of, words
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+__all__ = ["Entry", "Kernel", "address_of", "compile_all", "inline", "kernel", "kinds_of"]
+
+Kinds = tuple[Kind, ...]
 
 compile_listeners: list[Callable[[str], None]] = []
 """Each is told a kernel's name just before it is compiled."""
+progress_listeners: list[Callable[[int, int], None]] = []
+"""Each is told how many kernels of a batch are done, and its size. It ends with the two equal."""
 
-
-def _immortal(code_owner: Any) -> Any:
-    """Never freed, since a worker may still be in the code when Python exits."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code_owner))
-    return code_owner
-
-
-@dataclasses.dataclass
-class _Loader:
-    lock: threading.RLock = dataclasses.field(default_factory=threading.RLock)
-    engine: Any = None
-    libraries: int = 0
-
-    def link(self, objects: Sequence[bytes]) -> int:
-        if self.engine is None:
-            compiler.target_machine()
-            self.engine = _immortal(binding.create_lljit_compiler())
-        library = binding.JITLibraryBuilder().add_current_process().export_symbol(compiler.ENTRY)
-        for each in objects:
-            library.add_object_img(each)
-        self.libraries += 1
-        return _immortal(library.link(self.engine, f"kernel{self.libraries}"))[compiler.ENTRY]
-
-
-_loader = _Loader()
-# A child must not inherit a compilation that another thread has half done.
-os.register_at_fork(
-    before=_loader.lock.acquire,
-    after_in_parent=_loader.lock.release,
-    after_in_child=_loader.lock.release,
-)
+_NUMBA_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO")
 
 
 @functools.cache
-def _toolchain_fingerprint() -> str:
+def toolchain() -> str:
     """What every kernel depends on without naming it: versions, the CPU and the vector layer."""
-    versions = (sys.version, numba.__version__, llvmlite.__version__, str(numba.config.OPT))
-    modules = (expr, formula, approximations, loops, lanes, vector, compiler)
-    cpu = (target.TRIPLE, target.CPU_NAME, target.FEATURES)
-    return fingerprint(versions, cpu, [module_contents(module) for module in modules])
+    versions = (sys.version, release_of("numba"), llvmlite.__version__)
+    switches = [os.environ.get(f"NUMBA_{name}") for name in _NUMBA_SETTINGS]
+    modules = (expr, formula, approximations, conversions, loops, lanes, vector)
+    unimported = ("compiler", "pipeline", "vector_types", "lazy")
+    code = [module_code(f"netgraph.kernels.{name}") for name in unimported]
+    machine = (loader.PROCESSOR, loader.target_machine.__code__)
+    return fingerprint(versions, switches, machine, list(map(module_contents, modules)), code)
+
+
+def kinds_of(args: Sequence[Any]) -> Kinds:
+    return tuple(map(kind_of, args))
 
 
 class Kernel:
@@ -77,25 +54,20 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, function.__name__
-        self._addresses: dict[tuple[Kind, ...], int] = {}
+        self._keys: dict[Kinds, str] = {}
+
+    def key(self, args: Sequence[Any]) -> str:
+        """Its name in the cache, for arguments of these types. Nothing is compiled."""
+        return self.key_for(kinds_of(args))
+
+    def key_for(self, kinds: Kinds) -> str:
+        if kinds not in self._keys:
+            self._keys[kinds] = fingerprint(toolchain(), self.function, kinds)
+        return self._keys[kinds]
 
     def address(self, args: Sequence[Any]) -> int:
-        kinds = tuple(map(kind_of, args))
-        if kinds not in self._addresses:
-            with _loader.lock:
-                self._addresses[kinds] = _loader.link(self._objects(kinds))
-        return self._addresses[kinds]
-
-    def _objects(self, kinds: tuple[Kind, ...]) -> list[bytes]:
-        key = fingerprint(_toolchain_fingerprint(), self.function, kinds)
-        objects = cache.read(key)
-        if objects is None:
-            for listener in compile_listeners:
-                listener(self.name)
-            with global_compiler_lock:
-                objects = compiler.compile_objects(self.function, kinds)
-            cache.write(key, objects)
-        return objects
+        kinds = kinds_of(args)
+        return address_of(self.key_for(kinds)) or compile_all([(self, kinds)])[0]
 
     def __call__(self, items: int, *args: Any) -> int:
         """Run now, on this thread, on NumPy arrays. For host steps and tests."""
@@ -109,6 +81,33 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
 
 
-def inline(function: Function) -> Function:
-    """Mark a helper that kernels call. Python can still call it too."""
-    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+def compile_all(wanted: Iterable[tuple[Kernel, Kinds]]) -> list[int]:
+    """The kernels' addresses, in order. Those not in the cache are compiled, on every core."""
+    keyed = [(each.key_for(kinds), each.function, kinds) for each, kinds in wanted]
+    if not all(address_of(key) for key, _, _ in keyed):
+        with loader.lock:
+            _compile(list({job[0]: job for job in keyed if not address_of(job[0])}.values()))
+    return [address_of(key) or 0 for key, _, _ in keyed]
+
+
+def _compile(missing: Sequence[tuple[str, Callable[..., Any], Kinds]]) -> None:
+    with _system.uninterrupted():
+        from netgraph.kernels.workers import Job, compile_jobs
+
+    def tell(done: int) -> None:
+        for listener in progress_listeners:
+            listener(done, len(missing))
+
+    for _, function, _ in missing:
+        for listener in compile_listeners:
+            listener(function.__name__)
+    try:
+        tell(0)
+        with contextlib.closing(compile_jobs([Job(*each) for each in missing])) as results:
+            for done, (key, compiled) in enumerate(results, 1):
+                cache.write(key, compiled)
+                loader.load(key, compiled)
+                if done < len(missing):
+                    tell(done)
+    finally:
+        tell(len(missing))

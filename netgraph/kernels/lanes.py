@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from netgraph.ir.formula import ScalarFunction, trace
 from netgraph.ir.types import (
@@ -21,6 +20,7 @@ from netgraph.ir.types import (
 )
 from netgraph.kernels import approximations
 from netgraph.kernels.conversions import from_compact, to_compact
+from netgraph.kernels.lazy import cgutils
 from netgraph.kernels.loops import loop
 from netgraph.kernels.target import FEATURES, IS_ARM
 

@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from netgraph.ir.types import FLOAT32
 from netgraph.kernels.jit import kernel
 from netgraph.kernels.lanes import I64, Lanes
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.target import lanes_of
 from netgraph.kernels.vector import Pointer
 

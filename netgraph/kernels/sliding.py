@@ -4,9 +4,6 @@ import functools
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer
@@ -16,6 +13,7 @@ from netgraph.kernels.epilogue import Finish, compile_epilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.lanes import I64, Lanes
 from netgraph.kernels.launcher import Launcher
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop, opaque
 from netgraph.kernels.strided import advance
 from netgraph.kernels.target import lanes_of

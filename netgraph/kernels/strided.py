@@ -6,9 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from netgraph.ir import expr
 from netgraph.ir.emitter import Reduction
@@ -16,6 +13,7 @@ from netgraph.ir.formula import Formula
 from netgraph.ir.types import ceil_div
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.lanes import I1, I32, I64, Lanes
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop
 from netgraph.kernels.target import lanes_of
 

@@ -1,33 +1,28 @@
 """The CPU that kernels are compiled for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES override it."""
 
-import contextlib
-from pathlib import Path
+import os
 
 import numpy as np
 from llvmlite import binding
-from numba import config
+
+from netgraph._system import level_2_cache_bytes
 
 
 def _host_features() -> str:
+    if os.environ.get("NUMBA_CPU_NAME", "").lower() == "generic":
+        return ""
     try:
         return binding.get_host_cpu_features().flatten()
     except RuntimeError:
         return ""
 
 
-def _level_2_cache_bytes() -> int:
-    with contextlib.suppress(OSError, ValueError):
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
-        return max(int(size.removesuffix("K")) << 10, 256 << 10)
-    return 512 << 10
-
-
 TRIPLE: str = binding.get_process_triple()
-CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
-FEATURES: str = _host_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_NAME: str = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", _host_features())
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
-L2_BYTES = _level_2_cache_bytes()
+L2_BYTES = level_2_cache_bytes()
 CACHE_LINE = 64
 
 if "+avx512f" in FEATURES.split(","):

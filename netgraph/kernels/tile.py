@@ -9,14 +9,12 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from netgraph.ir.formula import COSTLY
 from netgraph.ir.types import ceil_div
 from netgraph.kernels.epilogue import Finish
 from netgraph.kernels.lanes import I8, I64, Lanes, prefetch
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop, opaque
 from netgraph.kernels.target import (
     CACHE_LINE,

@@ -4,11 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from numba import types
-from numba.extending import intrinsic
-
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.lanes import I64, Lanes
+from netgraph.kernels.lazy import intrinsic, types
 from netgraph.kernels.strided import advance, locate_block
 from netgraph.kernels.vector import Pointer, dtype_of, lanes, vector_type
 

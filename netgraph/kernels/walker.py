@@ -9,13 +9,11 @@ finishes even if no worker turns up.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from netgraph.kernels.compiler import ENTRY_TYPE
+from netgraph._system import NATIVE_NAP, NATIVE_YIELD
 from netgraph.kernels.jit import inline, kernel
 from netgraph.kernels.lanes import I8, I32, I64, call
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.target import IS_ARM, IS_X86
 from netgraph.kernels.vector import Pointer
 
@@ -26,8 +24,9 @@ LINE = 16  # words between counters, so that no two share a pair of cache lines
 ROW, SIGNAL, RUNNING, DONE, SHARES = 0, 1, LINE, 2 * LINE, 3 * LINE
 """The words of a pool's state. A share holds its end in the high half and its next chunk below."""
 
-_SPINS_BEFORE_YIELDING, _YIELDS_BEFORE_SLEEPING, _NAP_MICROSECONDS = 2000, 3000, 50
+_SPINS_BEFORE_YIELDING, _YIELDS_BEFORE_SLEEPING = 2000, 3000
 _LOW_HALF = (1 << 32) - 1
+_ENTRY_TYPE = ir.FunctionType(I64, [I64.as_pointer(), I64, I64, I64])
 
 
 @intrinsic
@@ -41,7 +40,7 @@ def call_row(typing: Any, row: Any, start: Any, stop: Any, thread: Any) -> Any:
         with b.if_then(flushing):
             b.store(_float_mode(b), saved)
             _set_float_mode(b, b.or_(b.load(saved), I64(0x8040 if IS_X86 else 1 << 24)))
-        entry = b.inttoptr(word(ADDRESS), ENTRY_TYPE.as_pointer())
+        entry = b.inttoptr(word(ADDRESS), _ENTRY_TYPE.as_pointer())
         signal = b.call(entry, [b.inttoptr(word(ARGS), I64.as_pointer()), *values[1:]])
         with b.if_then(flushing):
             _set_float_mode(b, b.load(saved))
@@ -106,11 +105,13 @@ def _wait(typing: Any, waited: Any) -> Any:
             with spin:
                 if IS_X86:
                     call(b, "llvm.x86.sse2.pause", ir.VoidType())
+                elif IS_ARM:  # `yield` takes no time on most cores; this waits as `pause` does
+                    call(b, "llvm.aarch64.isb", ir.VoidType(), I32(15))
             with rest, b.if_else(yielding) as (give_way, nap):
                 with give_way:
-                    call(b, "sched_yield", I32)
+                    call(b, NATIVE_YIELD, I32)
                 with nap:
-                    call(b, "usleep", I32, I32(_NAP_MICROSECONDS))
+                    call(b, NATIVE_NAP[0], I32, I32(NATIVE_NAP[1]))
 
     return types.none(types.int64), lower
 
@@ -141,8 +142,13 @@ def _take_part(state: Pointer, me: int, threads: int) -> None:
 def lead(
     start: int, stop: int, tape: Pointer, state: Pointer, threads: int, signal_out: Pointer
 ) -> int:
-    """Run rows until one signals, and return its index; or `stop`."""
-    state[RUNNING] = 1
+    """Run rows until one signals, and return its index; or `stop`.
+
+    It claims the workers itself, so no interrupt can come between that and letting them go. If
+    another caller has them, it runs alone.
+    """
+    if threads > 1 and _exchange(state + RUNNING, 1):
+        threads = 1
     index, signal = start, 0
     while index < stop:
         row = tape + index * ROW_WORDS
@@ -163,7 +169,9 @@ def lead(
         if signal:
             break
         index += 1
-    state[RUNNING], signal_out[0] = 0, signal
+    if threads > 1:
+        _exchange(state + RUNNING, 0)
+    signal_out[0] = signal
     return index
 
 

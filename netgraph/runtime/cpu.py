@@ -9,10 +9,10 @@ from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.primitive import Primitive
 from netgraph.kernels import walker
-from netgraph.kernels.compiler import FAULT
 from netgraph.kernels.emitter import CpuEmitter
 from netgraph.kernels.jit import Entry
 from netgraph.kernels.launcher import Launch
+from netgraph.kernels.loader import FAULT
 from netgraph.kernels.target import CACHE_LINE
 from netgraph.runtime.device import Device, Storage, Tape, as_bytes
 from netgraph.runtime.threads import pool_of, thread_count

@@ -15,8 +15,8 @@ from tests.cuda.harness import CUDA
 
 @pytest.fixture(autouse=True)
 def no_driver(monkeypatch):
-    monkeypatch.setattr(discovery, "_DRIVER_LIBRARY", "no-such-library.so")
-    monkeypatch.setattr(discovery.numba.config, "ENABLE_CUDASIM", False)
+    monkeypatch.setattr(discovery, "CUDA_DRIVER_LIBRARY", "no-such-library.so")
+    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
     discovery.find_gpus.cache_clear()
     yield

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from netgraph import settings
-from netgraph.kernels import cache, jit
+from netgraph.kernels import cache, jit, loader
 
 SOURCE = """
 @inline
@@ -37,6 +37,7 @@ def compiled(tmp_path):
 
 def result(step=1, scale=1):
     """Of a kernel made afresh, as a new process would make it."""
+    loader._addresses.clear()
     module = {"__name__": "sample", "inline": jit.inline, "SCALE": scale}
     exec(SOURCE.format(step=step), module)
     x = np.int64([10])

@@ -2,7 +2,7 @@ import pytest
 from llvmlite import binding, ir
 from numba.core import cgutils
 
-from netgraph.kernels import compiler, loops, target
+from netgraph.kernels import loader, loops, target
 
 I64 = ir.IntType(64)
 
@@ -18,7 +18,7 @@ def calls_after_optimising(loop):
         b.store(b.bswap(b.add(b.load(total), I64(3))), total)
     b.ret(b.load(total))
 
-    compiler.target_machine()
+    loader.target_machine()
     machine = binding.Target.from_triple(target.TRIPLE).create_target_machine(cpu="znver3")
     passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
     parsed = binding.parse_assembly(str(module))

@@ -8,10 +8,10 @@ from typing import Any
 from unittest import mock
 
 from cuda.core import Linker, LinkerOptions, ObjectCode
-from numba.core.compiler_lock import global_compiler_lock
 
+from netgraph._system import uninterrupted
 from netgraph.kernels import cache
-from netgraph.kernels.compiler import numba_type
+from netgraph.kernels.compiler import compiling, numba_type
 from netgraph.kernels.cuda.language import CudaKernel, cuda
 from netgraph.kernels.fingerprint import fingerprint
 from netgraph.kernels.jit import compile_listeners, inline
@@ -43,11 +43,12 @@ def to_ptx(kernel: CudaKernel, kinds: tuple[Kind, ...], capability: Capability) 
     signature = tuple(map(numba_type, kinds))
     # For each function that a kernel calls, numba-cuda asks the driver for this instead of `cc`.
     target = types.SimpleNamespace(compute_capability=capability)
+    entry = _entry_point(kernel)
     with (
-        global_compiler_lock,
+        uninterrupted(),
+        compiling(),
         mock.patch.object(cuda.dispatcher, "get_current_device", lambda: target),
     ):
-        entry = _entry_point(kernel)
         return cuda.compile_ptx(entry, signature, cc=capability, launch_bounds=kernel.threads)[0]
 
 

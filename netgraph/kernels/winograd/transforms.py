@@ -4,14 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from netgraph.ir.formula import trace
 from netgraph.ir.types import FLOAT32
 from netgraph.kernels.epilogue import Finish
 from netgraph.kernels.lanes import I64, Lanes
+from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop
 from netgraph.kernels.target import lanes_of
 from netgraph.kernels.winograd.schemes import Line, Scheme

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
@@ -13,6 +12,7 @@ from netgraph.ir.formula import ScalarFunction
 from netgraph.ir.types import INT32, INT64, ceil_div
 from netgraph.kernels.jit import inline
 from netgraph.kernels.lanes import I32, call
+from netgraph.kernels.lazy import intrinsic
 from netgraph.kernels.target import CACHE_LINE, VECTOR_ISA, lanes_of
 from netgraph.kernels.vector import (
     Pointer,

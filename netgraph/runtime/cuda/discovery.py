@@ -3,19 +3,16 @@
 import ctypes
 import functools
 import importlib.util
-import sys
+import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numba
-
+from netgraph._system import CUDA_DRIVER_LIBRARY
 from netgraph.errors import DeviceError, InputError
 from netgraph.ir.buffer import Buffer
 from netgraph.runtime.device import Storage
 
 if TYPE_CHECKING:
     from netgraph.runtime.cuda.device import CudaDevice
-
-_DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
 class Found(NamedTuple):
@@ -27,9 +24,9 @@ class Found(NamedTuple):
 def _missing_parts() -> list[str]:
     missing = []
     try:
-        ctypes.CDLL(_DRIVER_LIBRARY)
+        ctypes.CDLL(CUDA_DRIVER_LIBRARY)
     except OSError:
-        missing.append(f"The NVIDIA driver ({_DRIVER_LIBRARY}) was not found: install it.")
+        missing.append(f"The NVIDIA driver ({CUDA_DRIVER_LIBRARY}) was not found: install it.")
     if importlib.util.find_spec("numba_cuda") is None:
         missing.append(
             "The cuda extra is not installed: in netgraph's source folder, run pip install '.[cuda]'."
@@ -39,11 +36,12 @@ def _missing_parts() -> list[str]:
 
 @functools.cache
 def find_gpus() -> Found:
-    if not numba.config.ENABLE_CUDASIM and (missing := _missing_parts()):
+    is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+    if not is_simulated and (missing := _missing_parts()):
         return Found(problem=" ".join(missing))
     from netgraph.runtime.cuda.device import CudaDevice
 
-    if numba.config.ENABLE_CUDASIM:
+    if is_simulated:
         from netgraph.kernels.cuda.simulator import SimulatedGpu
 
         return Found((CudaDevice(SimulatedGpu()),))
