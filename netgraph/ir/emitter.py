@@ -44,9 +44,6 @@ def check_size(tensor: TensorType) -> None:
 class Emitter(abc.ABC):
     """The calls that work on every device. All of them accept strided and empty buffers."""
 
-    only_looks = False
-    """It asks what an op would do and keeps none of it, so no device's code need be made."""
-
     def __init__(self) -> None:
         self.preparing = False
         self.launches: list[Any] = []
@@ -77,6 +74,10 @@ class Emitter(abc.ABC):
             yield
         finally:
             self.preparing = before
+
+    def include(self, step: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        """Emit the work of a `Computation`, by its binding for this device."""
+        step.bind(self, inputs, outputs)
 
     def fill(self, target: Buffer, value: Any) -> None:
         self.copy(self.constant(expr.constant(value, target.dtype).detail), target)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,9 @@ class CpuEmitter(Launcher):
             function, [each.dtype for each in inputs]
         ).with_constants_as_inputs()
         return formula, [*inputs, *map(self.constant, constants)]
+
+    def include(self, step: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        step.bind_cpu(self, inputs, outputs)
 
     def map(
         self,

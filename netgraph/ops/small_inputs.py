@@ -1,6 +1,6 @@
 """Reading the small inputs that shapes depend on: sizes, axes and counts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,3 +36,29 @@ def distinct_axes(axes: Collection[int], rank: int) -> list[int]:
     found = sorted({normalize_axis(axis, rank) for axis in axes})
     require(len(found) == len(axes), f"an axis is named twice in {list(axes)}")
     return found
+
+
+def optional_integers(role: str, tensor: Any) -> list[int]:
+    """An empty tensor of any dtype gives no integers."""
+    return integer_list(role, tensor) if tensor.size else []
+
+
+def one_number(role: str, tensor: Any) -> Any:
+    require(tensor.size == 1, f"{role} must be one number, not of shape {list(tensor.shape)}")
+    return contents(tensor).item()
+
+
+def ordered_axes(axes: Sequence[int], rank: int) -> list[int]:
+    """Distinct axes in the order given, none negative."""
+    distinct_axes(axes, rank)
+    return [axis % rank for axis in axes]
+
+
+def along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
+    """`values` shaped to broadcast from `axis` on, in a tensor of this rank."""
+    return values.reshape(values.shape + (1,) * (rank - axis - values.ndim))
+
+
+def int64(*values: int) -> np.ndarray:
+    """Such an input, for samples."""
+    return np.array(values, np.int64)

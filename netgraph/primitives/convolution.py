@@ -65,6 +65,12 @@ class Convolution(Fusing):
             return winograd.convolve(emit, x, w, y, window, groups, epilogue, choice, redo)
         conv.direct(emit, x, w, y, window, groups, epilogue, self.bound_prologue(inputs), choice)
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.kernels.cuda.conv import convolve
+
+        x, w = inputs[:2]
+        convolve(emit, x, w, outputs[0], self.window, self.groups, self.bound_epilogue(inputs))
+
     def _choice(self, emit: Any, x: Buffer, w: Buffer) -> Choice:
         layer = f"convolution of {x} with {list(w.shape)}, strides {list(self.window.strides)}"
         if not (settings.winograd and self.allow_winograd and winograd.is_possible(x, self.window)):

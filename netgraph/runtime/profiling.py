@@ -9,7 +9,7 @@ import numpy as np
 from netgraph.errors import DeviceError
 from netgraph.ir.graph import Node
 from netgraph.ir.origin import Origin
-from netgraph.kernels import limits
+from netgraph.kernels import peak_flops
 from netgraph.kernels.emitter import CpuEmitter
 from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.cpu import CPU
@@ -78,11 +78,11 @@ def measure_machine() -> Machine:
 
     def multiply(emit: CpuEmitter) -> None:
         emit.launch(
-            limits.multiply_in_registers, 64 * threads, emit.scratch(1, np.float32), cost=1e5
+            peak_flops.multiply_in_registers, 64 * threads, emit.scratch(1, np.float32), cost=1e5
         )
 
     return Machine(
-        64 * threads * limits.FLOPS_PER_ITEM / _best_seconds(multiply),
+        64 * threads * peak_flops.FLOPS_PER_ITEM / _best_seconds(multiply),
         _BANDWIDTH_PROBE_BYTES / _best_seconds(read),
     )
 

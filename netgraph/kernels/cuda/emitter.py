@@ -40,6 +40,9 @@ class CudaEmitter(Launcher):
     engine = ""
     """That of the op being bound."""
 
+    def include(self, step: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        step.bind_cuda(self, inputs, outputs)
+
     def fill(self, target: Buffer, value: Any) -> None:
         self.map(lambda: expr.constant(value, target.dtype), [], [target])
 

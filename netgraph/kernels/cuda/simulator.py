@@ -98,7 +98,7 @@ def _simulated(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def swapped(value: Any) -> Any:
         if isinstance(value, types.FunctionType):
-            return _simulated(value)
+            return value if value is function else _simulated(value)
         return _STAND_INS.get(value, value) if isinstance(value, types.ModuleType) else value
 
     code, names = function.__code__, function.__globals__

@@ -172,6 +172,12 @@ class ConvWeightGradient(Operator):
         else:
             conv.weight_gradient(emit, x, dy, dw, window, self.groups)
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.kernels.cuda.conv import weight_gradient
+
+        x, dy = inputs
+        weight_gradient(emit, x, dy, outputs[0], self.window, self.groups)
+
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> int:
         return 2 * inputs[1].size * outputs[0].shape[1]
 

@@ -29,11 +29,10 @@ from netgraph.ir.types import (
 from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import with_extent
 from netgraph.ops.fills.base import Fill
-from netgraph.ops.operands import int64, one_number
 from netgraph.ops.range_check import in_range
 from netgraph.ops.sample_tensors import integers
 from netgraph.ops.shaping.slicing import cut
-from netgraph.ops.small_inputs import contents, one_integer
+from netgraph.ops.small_inputs import contents, int64, one_integer, one_number
 from netgraph.primitives import elementwise, iota, reshape
 
 

@@ -57,6 +57,13 @@ class LrnScale(AlongAxis):
         squares = _window_sum(emit, lambda x: x * x, [x], w.before, w.after)
         emit.map(lambda total: total * w.weight + w.bias, [squares], [scale])
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.ops.normalization import lrn_cuda
+
+        views = self.three_axes(inputs[0], inputs[0], outputs[0])
+        if not lrn_cuda.launch(emit, "scale", self.window, views):
+            self.bind(emit, inputs, outputs)
+
 
 class LrnPass(AlongAxis):
     """Y from X, or dX from X and dY."""
@@ -87,6 +94,13 @@ class LrnPass(AlongAxis):
 
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         lrn_kernels.launch(emit, self.window, self.three_axes(*inputs), *self.three_axes(*outputs))
+
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.ops.normalization import lrn_cuda
+
+        views = self.three_axes(inputs[0], inputs[-1], outputs[0])
+        if not lrn_cuda.launch(emit, "gradient" if inputs[1:] else "output", self.window, views):
+            self.bind(emit, inputs, outputs)
 
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         return True

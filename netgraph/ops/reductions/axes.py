@@ -30,9 +30,8 @@ from netgraph.ops.elementwise.base import as_dtype
 from netgraph.ops.extents import count_over, folded_shape
 from netgraph.ops.gradient_steps import dy_or_zeros
 from netgraph.ops.normalization.moments import moments, reference_moments
-from netgraph.ops.operands import int64, optional_integers
 from netgraph.ops.sample_tensors import bools, floats, integers
-from netgraph.ops.small_inputs import distinct_axes
+from netgraph.ops.small_inputs import distinct_axes, int64, optional_integers
 from netgraph.primitives import elementwise, reduce, reshape
 
 

@@ -31,10 +31,9 @@ from netgraph.ir.types import (
 from netgraph.kernels.jit import inline
 from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import folded_shape, with_extent
-from netgraph.ops.operands import int64, one_number
 from netgraph.ops.range_check import in_range
 from netgraph.ops.sample_tensors import floats, integers
-from netgraph.ops.small_inputs import one_integer
+from netgraph.ops.small_inputs import int64, one_integer, one_number
 from netgraph.primitives import elementwise, iota, reduce, reshape
 
 

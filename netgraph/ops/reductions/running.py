@@ -14,7 +14,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import NUMBERS, TensorType, normalize_axis, require, require_dtype
 from netgraph.ops.along_axis import AlongAxis
 from netgraph.ops.exporting import ExportedAsIs
-from netgraph.ops.operands import optional_integers
+from netgraph.ops.small_inputs import optional_integers
 
 
 def _scan(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
+from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.formula import Formula, ScalarFunction, trace
 from netgraph.ir.types import INT64
@@ -47,10 +48,19 @@ def update_rows(
         for group in (operands, reports)
     )
     formula = trace(function, [each.dtype for each in (*tables, *operands)])
-    if isinstance(emit, CpuEmitter):
-        _update_on_cpu(emit, formula, indices, tables, operands, reports)
-    elif not emit.only_looks:
-        _update_on_gpu(emit, formula, indices, tables, operands, reports)
+    emit.include(_UpdateRows(formula=formula, groups=(tables, operands, reports)), [indices], [])
+
+
+class _UpdateRows(Computation):
+    formula: Formula
+    groups: Sequence[Sequence[Buffer]]
+    """The tables, operands and reports, each as a matrix."""
+
+    def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        _update_on_cpu(emit, self.formula, inputs[0], *self.groups)
+
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        _update_on_gpu(emit, self.formula, inputs[0], *self.groups)
 
 
 @functools.cache

@@ -1,14 +1,15 @@
 """Kernels that read chosen rows of a table. Their indices must have been checked."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
+from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import cast, fma, maximum, where
 from netgraph.ir.types import FLOATS, INT64
-from netgraph.kernels.emitter import CpuEmitter
 from netgraph.kernels.jit import inline, kernel
 from netgraph.kernels.vector import (
     Pointer,
@@ -109,6 +110,24 @@ def _sum_numbers(start: int, stop: int, terms: _Terms, offsets: Pointer, sums: P
         sums[segment] = (a + b) + (c + d)
 
 
+class _SumRows(Computation):
+    terms: _Terms
+    is_weighted: bool
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        (offsets,), (sums,), terms = inputs, outputs, self.terms
+        zero, cost = sums.dtype.type(0), 2 + terms.term_count / sums.shape[0]
+        emit.for_each(_sum_one_column, sums.size, terms, offsets, zero, sums, cost=cost)
+
+    def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        (offsets,), (sums,), terms = inputs, outputs, self.terms
+        if sums.dtype not in FLOATS:
+            return self.bind(emit, inputs, outputs)
+        cost = (1 + terms.term_count / sums.shape[0]) * (2 + 0.2 * terms.width)
+        summing = _sum_numbers if terms.width == 1 and self.is_weighted else _sum_segments
+        emit.launch(summing, sums.shape[0], terms, offsets, sums, cost=cost)
+
+
 def sum_rows(
     emit: Emitter,
     table: Buffer,
@@ -120,19 +139,9 @@ def sum_rows(
     """`sums[s]` is the sum of `weights[k] * table[indices[k]]` for `k` from `offsets[s]` to the next."""
     if not sums.size:
         return
-    width, segments = row_width("the table", table), sums.shape[0]
     scaling = (weights, 1) if weights else (emit.constant(1, table.dtype), 0)
-    terms, mean_length = (
-        _Terms(table, width, indices, indices.size, *scaling),
-        indices.size / segments,
-    )
-    if isinstance(emit, CpuEmitter) and table.dtype in FLOATS:
-        cost = (1 + mean_length) * (2 + 0.2 * width)
-        summing = _sum_numbers if width == 1 and weights else _sum_segments
-        emit.launch(summing, segments, terms, offsets, sums, cost=cost)
-    else:
-        zero = table.dtype.type(0)
-        emit.for_each(_sum_one_column, sums.size, terms, offsets, zero, sums, cost=2 + mean_length)
+    terms = _Terms(table, row_width("the table", table), indices, indices.size, *scaling)
+    emit.include(_SumRows(terms=terms, is_weighted=bool(weights)), [offsets], [sums])
 
 
 def counting(emit: Emitter, count: int) -> Buffer:
@@ -168,16 +177,23 @@ def _dots(start: int, stop: int, args: Any) -> None:
         dots[k] = lane_sum(total)
 
 
+class _DotRows(Computation):
+    width: int
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        (dots,) = outputs
+        emit.for_each(_dot, dots.size, *inputs, self.width, dots, cost=4 + 0.2 * self.width)
+
+    def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        (dots,) = outputs
+        emit.launch(_dots, dots.size, (*inputs, self.width, dots), cost=4 + 0.2 * self.width)
+
+
 def dot_rows(
     emit: Emitter, a: Buffer, a_rows: Buffer, b: Buffer, b_rows: Buffer, dots: Buffer
 ) -> None:
     """`dots[k] = sum(a[a_rows[k]] * b[b_rows[k]])`, on floats."""
-    width = row_width("the table", a)
-    args, cost = (a, a_rows, b, b_rows, width, dots), 4 + 0.2 * width
-    if isinstance(emit, CpuEmitter):
-        emit.launch(_dots, dots.size, args, cost=cost)
-    else:
-        emit.for_each(_dot, dots.size, *args, cost=cost)
+    emit.include(_DotRows(width=row_width("the table", a)), [a, a_rows, b, b_rows], [dots])
 
 
 def _copy_span(item: int, table: Any, picks: Any, shape: Any, padding: Any, rows: Any) -> None:
@@ -188,12 +204,27 @@ def _copy_span(item: int, table: Any, picks: Any, shape: Any, padding: Any, rows
         rows[row * width + column] = table[source + column] if source >= 0 else padding[0]
 
 
+class _CopyRows(Computation):
+    """A work item is one element, or on the CPU a whole row."""
+
+    width: int
+
+    def _copy(self, emit: Emitter, inputs: Sequence[Buffer], rows: Buffer, span: int) -> None:
+        table, picks, padding = inputs
+        args = table, picks, (self.width, span), padding, rows
+        emit.for_each(_copy_span, rows.size // span, *args, cost=8 + 0.2 * span)
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        self._copy(emit, inputs, outputs[0], 1)
+
+    def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        self._copy(emit, inputs, outputs[0], self.width)
+
+
 def copy_rows(
     emit: Emitter, table: Buffer, picks: Buffer, rows: Buffer, padding: float = 0
 ) -> None:
     """Row `k` is row `picks[k]` of the table, of any dtype, or `padding` where that is negative."""
     if rows.size:
-        width = rows.size // picks.size
-        span = width if isinstance(emit, CpuEmitter) else 1
-        args = table, picks, (width, span), emit.constant([padding], rows.dtype), rows
-        emit.for_each(_copy_span, rows.size // span, *args, cost=8 + 0.2 * span)
+        inputs = [table, picks, emit.constant([padding], rows.dtype)]
+        emit.include(_CopyRows(width=rows.size // picks.size), inputs, [rows])

@@ -22,10 +22,10 @@ from netgraph.ir.types import (
     require_dtype,
 )
 from netgraph.ops.exporting import ExportedAsIs
-from netgraph.ops.operands import int64
 from netgraph.ops.range_check import in_range
 from netgraph.ops.shaping.gathering import take
 from netgraph.ops.shaping.tracing import send_back
+from netgraph.ops.small_inputs import int64
 from netgraph.primitives import elementwise, iota, reshape
 
 

@@ -16,10 +16,9 @@ from netgraph.ops.exporting import unless_empty
 from netgraph.ops.extents import with_extent
 from netgraph.ops.gradient_steps import dy_or_zeros
 from netgraph.ops.images import Order
-from netgraph.ops.operands import int64
 from netgraph.ops.sample_tensors import floats, integers
 from netgraph.ops.shaping.slicing import cut
-from netgraph.ops.small_inputs import integer_list
+from netgraph.ops.small_inputs import int64, integer_list
 from netgraph.primitives import Concatenate, concatenate, reshape
 
 

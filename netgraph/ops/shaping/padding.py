@@ -13,10 +13,10 @@ from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, Shape, TensorType, require
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
-from netgraph.ops.operands import int64, optional_integers, ordered_axes
 from netgraph.ops.shaping.gathering import take
 from netgraph.ops.shaping.slicing import Surround, cut
 from netgraph.ops.shaping.tracing import send_back
+from netgraph.ops.small_inputs import int64, optional_integers, ordered_axes
 from netgraph.primitives import elementwise, iota, reshape
 
 

@@ -15,10 +15,9 @@ from netgraph.ir.operator import Operator, Relayout, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, Shape, TensorType, require, require_shape
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
-from netgraph.ops.operands import int64, optional_integers, ordered_axes
 from netgraph.ops.sample_tensors import floats
 from netgraph.ops.shaping.gathering import add_back
-from netgraph.ops.small_inputs import integer_list
+from netgraph.ops.small_inputs import int64, integer_list, optional_integers, ordered_axes
 from netgraph.primitives import Pick
 
 Box = tuple[slice, ...]

@@ -26,10 +26,9 @@ from netgraph.ir.types import (
 from netgraph.ops.exporting import ExportedAsIs
 from netgraph.ops.extents import with_extent
 from netgraph.ops.gradient_steps import sum_to, sum_to_reference
-from netgraph.ops.operands import int64, optional_integers
 from netgraph.ops.sample_tensors import floats
 from netgraph.ops.shaping.tracing import send_back
-from netgraph.ops.small_inputs import integer_list, one_integer
+from netgraph.ops.small_inputs import int64, integer_list, one_integer, optional_integers
 from netgraph.primitives import broadcast, reshape
 
 

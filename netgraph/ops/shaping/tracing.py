@@ -13,11 +13,11 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INDICES, INT64, TensorType, common_dtype, require_dtype, require_shape
-from netgraph.ops.operands import int64
 from netgraph.ops.range_check import in_range
 from netgraph.ops.sample_tensors import floats
 from netgraph.ops.shaping.gathering import add_back
 from netgraph.ops.shaping.slicing import cut
+from netgraph.ops.small_inputs import int64
 from netgraph.primitives import elementwise, iota, reshape
 
 

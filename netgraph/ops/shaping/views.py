@@ -15,9 +15,8 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, MAX_RANK, TensorType, require
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import as_matrix, folded_shape
-from netgraph.ops.operands import int64, optional_integers
 from netgraph.ops.sample_tensors import floats, integers
-from netgraph.ops.small_inputs import distinct_axes, integer_list
+from netgraph.ops.small_inputs import distinct_axes, int64, integer_list, optional_integers
 from netgraph.primitives import reshape
 
 

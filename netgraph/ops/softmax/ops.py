@@ -43,6 +43,12 @@ class SoftmaxPass(AlongAxis):
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         kernels.launch(emit, self.logarithmic, *self.three_axes(*inputs), *outputs)
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.ops.softmax import softmax_cuda
+
+        if not softmax_cuda.launch(emit, self.logarithmic, self.three_axes(*inputs, *outputs)):
+            self.bind(emit, inputs, outputs)
+
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         return output_index == 0
 

@@ -47,6 +47,11 @@ class _Counting(Operator):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         self.bind_with(count_codes, emit, inputs, outputs)
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.kernels.cuda.histogram import count
+
+        self.bind_with(count, emit, inputs, outputs)
+
 
 @register("AccumulateHistogram")
 class AccumulateHistogram(_Counting):

@@ -134,6 +134,11 @@ class Measure(Operator):
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         self.bind_with(measure_float32, emit, inputs[0], outputs[0])
 
+    def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        from netgraph.ops.statistics import measure_cuda
+
+        self.bind_with(measure_cuda.measure_float32, emit, inputs[0], outputs[0])
+
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
         return (0,)
 

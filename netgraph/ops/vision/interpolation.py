@@ -26,8 +26,8 @@ from netgraph.ir.types import (
 )
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import with_extent
-from netgraph.ops.operands import along, int64, optional_integers, ordered_axes
 from netgraph.ops.shaping.gathering import add_back, take
+from netgraph.ops.small_inputs import along, int64, optional_integers, ordered_axes
 from netgraph.ops.vision import resize_reference
 from netgraph.ops.vision.resampling import matrix_along
 from netgraph.primitives import broadcast, elementwise, reduce, reshape

@@ -7,13 +7,12 @@ import numpy as np
 from netgraph.errors import LimitError
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
-from netgraph.ir.primitive import Opaque, Primitive
+from netgraph.ir.primitive import Primitive
 from netgraph.kernels.cuda.emitter import CudaEmitter
 from netgraph.kernels.cuda.gpu import Gpu, Span
 from netgraph.kernels.cuda.launcher import Launch
 from netgraph.runtime.cuda.arrays import DeviceArray
 from netgraph.runtime.cuda.tape import CudaTape
-from netgraph.runtime.cuda.tuned import TUNED
 from netgraph.runtime.device import Device
 
 
@@ -55,8 +54,7 @@ class CudaDevice(Device):
         outputs: Sequence[Buffer],
     ) -> None:
         emit.engine = op.engine
-        inner = op.op if isinstance(op, Opaque) else op
-        TUNED.get(type(inner), type(inner).bind_cuda)(inner, emit, inputs, outputs)
+        emit.include(op, inputs, outputs)
 
     def tape(self, emit: Emitter, launches: Sequence[Launch]) -> CudaTape:
         return CudaTape(self.gpu, launches)

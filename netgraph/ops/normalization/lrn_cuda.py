@@ -18,7 +18,6 @@ from netgraph.kernels.cuda.indexing import Matrix, load, matrices, store
 from netgraph.kernels.cuda.language import CudaKernel, block_stride, cuda, kernel_factory
 from netgraph.kernels.cuda.launcher import Launcher
 from netgraph.kernels.jit import inline
-from netgraph.ops.normalization.lrn import LrnPass, LrnScale
 from netgraph.ops.normalization.lrn_kernels import Neighbourhood
 
 _STAGED_BYTES_PER_THREAD = 64  # three times this fills a block's 48 KB
@@ -101,22 +100,17 @@ def lrn_kernel(dtype: np.dtype, result: Result, inverse_power: Any, threads: int
     return CudaKernel(lrn, threads)
 
 
-def bind_lrn(
-    op: LrnPass | LrnScale, emit: Launcher, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-) -> None:
-    views, threads = op.three_axes(inputs[0], inputs[-1], outputs[0]), emit.geometry.threads
-    (outer, channels, inner), dtype, w = views[0].shape, views[0].dtype, op.window
+def launch(emit: Launcher, result: Result, w: Neighbourhood, views: Sequence[Buffer]) -> bool:
+    """`views` are x, dy and the result. It emits nothing if the channels do not fit in a block."""
+    (outer, channels, inner), dtype, threads = views[0].shape, views[0].dtype, emit.geometry.threads
     fitting = threads * _STAGED_BYTES_PER_THREAD // (dtype.itemsize * channels)
     if not fitting:
-        return op.bind(emit, inputs, outputs)
+        return False
     widest = 1 if inner > 1 else min(power_of_two_above(channels), emit.geometry.warp)
     count = min(power_of_two_above(fitting + 1) // 2, threads // widest)
     size, groups = threads // count, ceil_div(outer * inner, count)
     teams = Teams(count, size, 1, count) if inner > 1 else Teams(count, size, size, 1)
     pitches = (1, count) if inner > 1 else (channels, 1)
-    result: Result = (
-        "gradient" if len(inputs) > 1 else "scale" if type(op) is LrnScale else "output"
-    )
     emit.launch(
         lrn_kernel(dtype, result, _three_quarters if w.beta == 0.75 else _any_power, threads),
         emit.geometry.grid(groups),
@@ -125,3 +119,4 @@ def bind_lrn(
         _Staging(groups, outer * inner, channels, *pitches),
         teams,
     )
+    return True

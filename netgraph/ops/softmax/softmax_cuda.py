@@ -11,7 +11,6 @@ from netgraph.kernels.cuda.folds import Teams, combiner, place_in, team_fold, te
 from netgraph.kernels.cuda.indexing import Matrix, load, matrices, store
 from netgraph.kernels.cuda.language import CudaKernel, block_stride, cuda, kernel_factory
 from netgraph.kernels.cuda.launcher import Launcher
-from netgraph.ops.softmax.ops import SoftmaxPass
 
 _LONGEST_RUN = 256  # in one thread. Longer rows are better shared between blocks
 
@@ -51,19 +50,19 @@ def softmax_kernel(dtype: np.dtype, logarithmic: bool, threads: int) -> CudaKern
     return CudaKernel(softmax, threads)
 
 
-def bind_softmax(
-    op: SoftmaxPass, emit: Launcher, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-) -> None:
-    views, geometry = op.three_axes(*inputs, *outputs), emit.geometry
+def launch(emit: Launcher, logarithmic: bool, views: Sequence[Buffer]) -> bool:
+    """`views` are x, y, the peaks and the totals. It emits nothing if the rows are too long."""
+    geometry = emit.geometry
     outer, length, inner = views[0].shape
     teams = teams_for(geometry, outer * inner, length, rows_adjacent=inner > 1)
     if length > teams.size * _LONGEST_RUN:
-        return op.bind(emit, inputs, outputs)
+        return False
     groups = ceil_div(outer * inner, teams.per_block)
     emit.launch(
-        softmax_kernel(views[0].dtype, op.logarithmic, geometry.threads),
+        softmax_kernel(views[0].dtype, logarithmic, geometry.threads),
         geometry.grid(groups),
         *matrices(views, (0, 2, 1), 2),
         (groups, outer * inner, length),
         teams,
     )
+    return True

@@ -4,7 +4,6 @@ The sums are float64 on purpose: then no float32 value can overflow them or be l
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from netgraph.kernels.cuda.indexing import Matrix, load, matrix
 from netgraph.kernels.cuda.language import CudaKernel, as_array, cuda, kernel_factory
 from netgraph.kernels.cuda.launcher import Launcher
 from netgraph.kernels.jit import inline
-from netgraph.ops.statistics.measure import Measure
 from netgraph.ops.statistics.summary import (
     BUCKET_SHIFT,
     BUCKETS,
@@ -123,15 +121,9 @@ def merge_kernel(threads: int) -> CudaKernel:
     return CudaKernel(merge_moments, threads)
 
 
-def _measure_float32(emit: Launcher, x: Buffer, result: Buffer) -> None:
+def measure_float32(emit: Launcher, x: Buffer, result: Buffer) -> None:
     threads, blocks = emit.geometry.threads, counting_blocks(emit.geometry, x.size)
     partial, counts = emit.temporary([blocks, MOMENTS], FLOAT64), result[MOMENTS:]
     emit.fill(counts, 0)
     emit.launch(measure_kernel(threads), blocks, matrix(x, 0), x.size, partial, counts, counts.size)
     emit.launch(merge_kernel(threads), 1, partial, blocks, result)
-
-
-def bind_measure(
-    op: Measure, emit: Launcher, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-) -> None:
-    op.bind_with(_measure_float32, emit, inputs[0], outputs[0])
