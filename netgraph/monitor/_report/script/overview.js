@@ -1,0 +1,137 @@
+// Every layer against the steps, coloured by how far its L2 norm has moved since the start.
+
+import { linkTo } from "./address.js";
+import { clamp, gradient, ramp, themed } from "./colour.js";
+import { byId, html, offer } from "./dom.js";
+import { figure, periodText, shortened, whole } from "./format.js";
+import { known } from "./model.js";
+import { mergeHint, normText, runKey, trackOf } from "./norms.js";
+import { addPlot, periodAt, replacePlots, stepScale, stretchesOf } from "./plot.js";
+import { choose, state, update, watch } from "./state.js";
+
+const DECADES = 6,
+  BROKEN = 1000,
+  FIRST_NAMED = 3,
+  TALLEST = 260;
+
+const growthRamp = () => ramp("#2f6fb5", "#8fb8de", themed("panel"), "#f2b84b", "#d9641e");
+const growthShare = (decades) => 0.5 + 0.5 * Math.sign(decades) * (Math.abs(decades) / DECADES) ** 0.7;
+
+/** Powers of ten. Growth outweighs shrinking, and a fault that is not finite outweighs both. */
+function growthAt(value, { high, notFinite }, at) {
+  if (notFinite?.[at] && value.health !== "healthy") return BROKEN;
+  const { start } = value.history;
+  return known(high[at]) && start ? clamp(Math.log10(high[at] / start), -DECADES, DECADES) : 0;
+}
+
+const weightOf = (growth) => (growth > 1 ? growth + DECADES : Math.abs(growth));
+
+/** Rows that share a line of pixels are drawn mildest first, so that the worst shows. */
+function paintRows(pen, rows) {
+  const colourAt = growthRamp(),
+    red = themed("fault"),
+    cells = [],
+    stretches = new Map();
+  rows.forEach((value, row) => {
+    const track = trackOf(value);
+    if (!stretches.has(track.periods)) stretches.set(track.periods, stretchesOf(track.periods));
+    stretches.get(track.periods).forEach((stretch, at) => {
+      const growth = growthAt(value, track, at);
+      if (Math.abs(growth) > 0.02) cells.push({ growth, stretch, row });
+    });
+  });
+  pen.block(themed("panel"), [pen.plot.scales.x.min, pen.plot.scales.x.max], [0, rows.length]);
+  for (const { growth, stretch, row } of cells.sort((a, b) => weightOf(a.growth) - weightOf(b.growth))) {
+    pen.block(growth === BROKEN ? red : colourAt(growthShare(growth)), stretch, [row, row + 1]);
+  }
+}
+
+/** The first fault of each blob, in the order of the steps and then of the net. */
+function onsetsOf(run) {
+  const faults = run.findings.filter((each) => each.isFault).sort((a, b) => a.step - b.step);
+  const firsts = new Map();
+  for (const fault of faults) if (!firsts.has(fault.value)) firsts.set(fault.value, fault);
+  return [...firsts.values()];
+}
+
+function addOverview(parent, run) {
+  const isWanted = (value) => !state.matches || state.matches.has(state.run.byLabel.get(value.label));
+  const rows = run.listed.filter(
+    (value) => value.history && /float/.test(value.dtype) && isWanted(value) && (value.box || state.matches),
+  );
+  if (!rows.length) return;
+  const rowAt = (place) => rows[clamp(Math.floor(place), 0, rows.length - 1)];
+  const periodLists = [...new Set(rows.map((value) => trackOf(value).periods))];
+  const height = clamp(rows.length * 13, 40, TALLEST),
+    stride = Math.ceil((13 * rows.length) / height);
+  const letters = parent.clientWidth > 600 ? 28 : 14;
+  const x = { ...stepScale(periodLists), isBare: true };
+  const onsets = onsetsOf(run),
+    rowOf = new Map(rows.map((value, row) => [value, row]));
+  const holder = addPlot(parent, {
+    name: "overview",
+    caption: state.runs.length > 1 && runKey(run),
+    height: height + 40,
+    x,
+    y: {
+      range: [0, rows.length],
+      direction: -1,
+      isBare: true,
+      ticks: () => rows.map((_, row) => row + 0.5).filter((_, row) => row % stride === 0),
+      labels: (places) => places.map((place) => shortened(rowAt(place).label, letters)),
+    },
+    hint: mergeHint(periodLists.flat()) || "Point at a cell to read it, and click to select its blob.",
+    paint(pen) {
+      paintRows(pen, rows);
+      const chosen = rowOf.get(run.byLabel.get(state.value.label));
+      if (known(chosen))
+        for (const edge of [chosen, chosen + 1]) pen.block(themed("plot"), x.range, [edge, edge]);
+      const roots = run.roots.filter((each) => each.isFault).slice(0, 8);
+      pen.findings([...roots, ...run.findings.filter((each) => each.kind === "nan").slice(0, 1)]);
+      for (const { value, step } of roots) {
+        if (rowOf.has(value) && step >= x.range[0] && step <= x.range[1])
+          pen.dot(themed("ink"), step, rowOf.get(value) + 0.5, 4);
+      }
+    },
+    read(step, place) {
+      const value = rowAt(place),
+        track = trackOf(value),
+        at = periodAt(track.periods, step);
+      if (at < 0) return value.label;
+      return `${value.label}, ${periodText(track.periods[at])}: ${normText(track, at)}; it began at ${figure(value.history.start)}`;
+    },
+    pick: (_, place) => choose(rowAt(place), "overview"),
+  });
+  const firsts = onsets
+    .slice(0, FIRST_NAMED)
+    .flatMap(({ value, kind, step }, at) => [
+      at ? ", then " : "First to go: ",
+      linkTo(value),
+      ` (${kind}, step ${whole(step)})`,
+    ]);
+  if (firsts.length) holder.append(html("p", { class: "first" }, firsts, "."));
+}
+
+function drawOverviews() {
+  const runs = state.runs.filter((run) => run.hasSteps);
+  byId("overview").hidden = !runs.length;
+  const closeUp = state.run.timelines.find((timeline) => timeline.closeUp.length)?.closeUp;
+  const spans = [["whole", "whole run"]];
+  if (closeUp)
+    spans.push(["closeUp", `each sample of steps ${whole(closeUp[0][0])} to ${whole(closeUp.at(-1)[1])}`]);
+  offer(byId("zoom"), spans, state.span, (span) => update({ span }));
+  byId("overview-legend").replaceChildren(
+    "L2 norm ÷ its first: 1e-6",
+    html("span", { class: "ramp", style: gradient(growthRamp()) }),
+    "1e6",
+    html("mark", { class: "fault" }, "not finite"),
+  );
+  replacePlots(byId("overviews"), () => {
+    const cells = runs.map(() => byId("overviews").appendChild(html("div")));
+    runs.forEach((run, at) => addOverview(cells[at], run));
+  });
+}
+
+export function startOverview() {
+  watch(["run", "value", "matches", "span", "theme", "size"], drawOverviews);
+}
