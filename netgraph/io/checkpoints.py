@@ -12,11 +12,13 @@ from netgraph.errors import FileError, InputError, import_extra
 from netgraph.io.atomic import PathLike, replacing
 from netgraph.io.content import Kind, Source
 from netgraph.ir.emitter import check_size
-from netgraph.ir.types import TensorType
+from netgraph.ir.encoding import Int8Tensor
+from netgraph.ir.types import SMALL_FLOATS, SMALL_INTEGERS, TensorType
 
 _VERSION = 1
 _METADATA_KEY = "netgraph"
 _RESERVED_NAME = "__metadata__"
+_ONE_BYTE = {dtype.name: dtype for dtype in SMALL_FLOATS + SMALL_INTEGERS}
 _BAD_METADATA = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -30,6 +32,11 @@ def _packed(value: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A description of a blob that is no numeric array, and the arrays that make it up."""
     if isinstance(value, bytes):
         return {"kind": "bytes"}, {"data": np.frombuffer(value, np.uint8)}
+    if isinstance(value, Int8Tensor):
+        description = {"kind": "int8", "scale": value.scale, "zero_point": value.zero_point}
+        return description, {"data": value.data}
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return {"kind": "bits", "dtype": value.dtype.name}, {"data": value.view(np.uint8)}
     if isinstance(value, np.ndarray):
         ends = np.cumsum([len(each) for each in value.flat], dtype=np.int64)
         data = np.frombuffer(b"".join(value.flat), np.uint8)
@@ -46,6 +53,10 @@ def _unpacked(description: Mapping[str, Any], part: Callable[[str], np.ndarray])
         return sparse.coo_array(entries, tuple(description["shape"])).asformat(
             description["format"]
         )
+    if description["kind"] == "int8":
+        return Int8Tensor(part("data"), float(description["scale"]), int(description["zero_point"]))
+    if description["kind"] == "bits":
+        return part("data").view(_ONE_BYTE[description["dtype"]])
     data = part("data").tobytes()
     if description["kind"] == "bytes":
         return data
@@ -63,7 +74,7 @@ def _plain(value: Any) -> Any:
 def write_checkpoint(path: PathLike, blobs: Mapping[str, Any], state: Mapping[str, Any]) -> None:
     tensors, compound, parts = {}, {}, {}
     for name, value in blobs.items():
-        if isinstance(value, np.ndarray) and value.dtype != object:
+        if isinstance(value, np.ndarray) and value.dtype not in (object, *_ONE_BYTE.values()):
             tensors[name] = value
         else:
             description, arrays = _packed(value)
@@ -96,7 +107,7 @@ def _read(source: Source, file: Any, choose: Callable[[list[str]], list[str]]) -
 
     def tensor(key: str) -> np.ndarray:
         code = file.get_slice(key).get_dtype()
-        if code.startswith(("BF", "F8_", "F6_", "F4", "C")):
+        if code.startswith(("F8_", "F6_", "F4", "C")):
             raise source.error(f"holds {key!r} as {code}, which netgraph lacks. Save it as F32")
         check_size(TensorType(file.get_slice(key).get_shape(), np.uint8))  # at least a byte each
         return file.get_tensor(key)

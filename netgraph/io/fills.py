@@ -1,4 +1,7 @@
-"""Weights as the fill ops of an init net, in op types that Caffe2 has too."""
+"""Weights as the fill ops of an init net, in op types that Caffe2 has too.
+
+int8 and the compact dtypes are written as their bytes, which Caffe2 cannot read.
+"""
 
 import warnings
 from collections.abc import Container, Mapping
@@ -8,7 +11,8 @@ import numpy as np
 
 from netgraph.errors import InputError, NetgraphWarning
 from netgraph.ir.arguments import make_argument
-from netgraph.ir.types import CODE_OF_DTYPE
+from netgraph.ir.encoding import Int8Tensor
+from netgraph.ir.types import CODE_OF_DTYPE, COMPACT
 from netgraph.proto import NetDef
 
 _FILLS = {
@@ -50,18 +54,18 @@ def _add_float64(net: NetDef, name: str, array: np.ndarray, spare: str) -> None:
         warnings.warn(notice, NetgraphWarning, stacklevel=1)
 
 
-def _add_narrowed(net: NetDef, name: str, array: np.ndarray, spare: str) -> None:
-    """A dtype without a fill of its own is converted from one that has."""
-    if array.dtype == np.float16:
-        add_fills(net, {spare: array.astype(np.float32)})
-        _add(net, "FloatToHalf", [spare], name)
-    else:
-        add_fills(net, {spare: array.astype(np.int64)})
-        _add(net, "Cast", [spare], name, to=CODE_OF_DTYPE[array.dtype])
+def _add_int8(net: NetDef, name: str, value: Int8Tensor) -> None:
+    data, is_bias = value.data, value.data.dtype == np.int32
+    args = {"shape": data.shape, "Y_scale": value.scale, "Y_zero_point": value.zero_point}
+    op_type = "Int8GivenIntTensorFill" if is_bias else "Int8GivenTensorFill"
+    _add(net, op_type, [], name, values=data if is_bias else data.tobytes(), **args)
 
 
 def add_fills(net: NetDef, weights: Mapping[str, Any]) -> None:
     for name, value in weights.items():
+        if isinstance(value, Int8Tensor):
+            _add_int8(net, name, value)
+            continue
         if not isinstance(value, np.ndarray | np.generic | bytes):
             raise InputError(f"A NetDef cannot hold the sparse blob {name!r}: use a checkpoint.")
         array = np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
@@ -74,8 +78,13 @@ def add_fills(net: NetDef, weights: Mapping[str, Any]) -> None:
             _add(
                 net, "GivenTensorByteStringToUInt8Fill", [], name, shape=array.shape, values=values
             )
-        elif array.dtype in CODE_OF_DTYPE:
-            _add_narrowed(net, name, array, _spare_name(f"{name}_wide", weights))
+        elif array.dtype in COMPACT or array.dtype == np.int8:
+            args = {"shape": array.shape, "dtype": CODE_OF_DTYPE[array.dtype]}
+            _add(net, "GivenTensorFill", [], name, values=array.tobytes(), **args)
+        elif array.dtype in CODE_OF_DTYPE:  # converted from a dtype that has a fill
+            spare = _spare_name(f"{name}_wide", weights)
+            add_fills(net, {spare: array.astype(np.int64)})
+            _add(net, "Cast", [spare], name, to=CODE_OF_DTYPE[array.dtype])
         else:
             raise InputError(f"A NetDef cannot hold {name!r}, of {array.dtype}.")
 

@@ -14,6 +14,7 @@ from netgraph.io.content import Kind, Source
 from netgraph.io.images import IMAGE_SUFFIXES, ImageOptions, write_image
 from netgraph.io.minidb import read_minidb, write_minidb
 from netgraph.io.tables import write_table
+from netgraph.ir.types import COMPACT, FLOAT16, computed_as
 
 ARCHIVE_KINDS = (Kind.ZIP, Kind.SAFETENSORS, Kind.MINIDB)
 ARCHIVE_SUFFIXES = (".npz", ".safetensors", ".minidb")
@@ -43,6 +44,13 @@ def check_destination(path: PathLike, names: list[str]) -> None:
         )
 
 
+def _plain(value: Any) -> Any:
+    """Dense, and in a dtype that NumPy has without `ml_dtypes`. No value changes."""
+    value = value.toarray() if hasattr(value, "toarray") else value
+    is_foreign = getattr(value, "dtype", None) in COMPACT - {FLOAT16}
+    return value.astype(computed_as(value.dtype)) if is_foreign else value
+
+
 def write_tensors(
     path: PathLike, values: Mapping[str, Any], images: ImageOptions | None = None
 ) -> None:
@@ -50,7 +58,7 @@ def write_tensors(
     suffix = Path(path).suffix.lower()
     if suffix == ".safetensors":
         return write_checkpoint(path, values, {})
-    dense = {name: v.toarray() if hasattr(v, "toarray") else v for name, v in values.items()}
+    dense = {name: _plain(value) for name, value in values.items()}
     if suffix in ARCHIVE_SUFFIXES:
         return (write_npz if suffix == ".npz" else write_minidb)(path, dense)
     (value,) = map(np.asarray, dense.values())

@@ -8,6 +8,7 @@ import numpy as np
 
 from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
+from netgraph.ir.encoding import Quantization
 from netgraph.ir.export import Exporter
 from netgraph.ir.expr import bitcast, cast, is_finite, maximum, minimum, where
 from netgraph.ir.graph import Graph, Value
@@ -25,6 +26,7 @@ from netgraph.ir.types import (
     computed_as,
     dtype_of_code,
     is_float,
+    require,
 )
 from netgraph.ops.elementwise.formula import Elementwise
 from netgraph.ops.sample_tensors import floats, integers
@@ -83,6 +85,7 @@ class Cast(Elementwise):
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         if (layout := inputs[0].encoding) is None:
             return super().infer(inputs)
+        require(not isinstance(layout, Quantization), "an Int8 blob needs Int8Dequantize")
         return SparseWithValues().infer([inputs[0], TensorType([layout.count], self.target)])
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:

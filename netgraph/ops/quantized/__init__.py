@@ -1,0 +1,1 @@
+"""Tensors of small integers that stand for real numbers: `real = (q - zero_point) * scale`."""
