@@ -32,6 +32,7 @@ proto:
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q netgraph  # pip leaves this out of an editable install
 	touch $@
 
 $(VENV)/.test: $(VENV)/.base

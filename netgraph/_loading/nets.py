@@ -7,10 +7,10 @@ from typing import Any
 
 from netgraph.core import Net
 from netgraph.errors import NetError, NetgraphError
-from netgraph.io.atomic import PathLike
+from netgraph.io.atomic import PathLike, check_writable
 from netgraph.io.content import Kind, Source, opened
 from netgraph.io.fills import add_fills, init_net_for
-from netgraph.io.nets import read_netdef, write_netdef
+from netgraph.io.nets import check_room, read_netdef, write_netdef
 from netgraph.io.tensors import ARCHIVE_SUFFIXES, write_tensors
 from netgraph.proto import NetDef
 from netgraph.workspace import Workspace
@@ -68,11 +68,13 @@ def save_net(net: Net | NetDef, path: PathLike) -> None:
     """
     if not isinstance(net, Net | NetDef):
         raise NetError(f"save_net takes a Net or a NetDef first, not a {type(net).__name__}.")
+    check_writable(path)
     if is_onnx_path(path):
         onnx = onnx_support()
         return onnx.save_model(onnx.export_model(net), path)
     proto = net.Proto() if isinstance(net, Net) else net
     if isinstance(net, Net) and net.initializers:
+        check_room(path, net.initializers)
         whole = NetDef()
         add_fills(whole, net.initializers)
         names = [name.encode() for name in net.initializers]
@@ -85,6 +87,7 @@ def save_net(net: Net | NetDef, path: PathLike) -> None:
 def save_weights(weights: Net | Mapping[str, Any], path: PathLike) -> None:
     """Write an init net, or blobs: as an archive if the suffix names one, and else as an init net."""
     if Path(path).suffix.lower() not in ARCHIVE_SUFFIXES:
+        check_room(path, {} if isinstance(weights, Net) else weights)
         return save_net(weights if isinstance(weights, Net) else init_net_for(weights), path)
     return write_tensors(path, weights_of(weights))
 

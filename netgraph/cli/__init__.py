@@ -5,13 +5,12 @@ its exit code. Only the command that is asked for is imported, so `--help` is qu
 """
 
 import argparse
-import ast
 import importlib
-import importlib.resources
 import os
 import pkgutil
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -19,7 +18,22 @@ from typing import NoReturn
 from netgraph import __version__
 from netgraph.errors import DeviceError, NetgraphError, NetgraphWarning, RunError, suggestion
 
-FAILED, BAD_INPUT = 1, 2
+FAILED, BAD_INPUT, INTERNAL_ERROR = 1, 2, 70
+SUMMARIES = {
+    "convert": "Convert between binary NetDef, text NetDef and ONNX.",
+    "demo": "Train a small net, watch inside it, and write a report.",
+    "devices": "Show the CPUs, their vector width, the GPUs and the kernel cache.",
+    "diagnose": "Watch every write of a net, and say what is wrong and where it starts.",
+    "diff": "Name the first blob at which two nets, or two ways of running one, part.",
+    "inspect": "List a net's real inputs, ops, shapes, parameters and FLOPs.",
+    "modify": "Apply modifiers to a net and save the result.",
+    "profile": "Show the time that each op takes, and what was fused.",
+    "reduce": "Cut a failing net down to the few ops that still fail.",
+    "report": "Write the HTML report of a metrics file.",
+    "run": "Run a net, watching any of its blobs, and print or save its outputs.",
+    "script": "Run a Python script that was written for Caffe2.",
+    "tune": "Search for the fastest kernel for each Conv and FC.",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,40 +41,30 @@ class _Parser(argparse.ArgumentParser):
         self.exit(BAD_INPUT, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
 
 
-def _commands() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
-
-
-def _overview() -> argparse.ArgumentParser:
-    lines = ["commands:"]
-    for name in _commands():
-        source = importlib.resources.files(__name__).joinpath(f"{name}.py").read_text("utf-8")
-        summary = (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
-        lines.append(f"  {name:<10}{summary}")
-    parser = _Parser(
-        prog="netgraph",
-        usage="netgraph COMMAND [options]",
-        description="Run Caffe2 and ONNX nets, and see inside them.\n\n" + "\n".join(lines),
-        epilog="'netgraph COMMAND --help' lists a command's options.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"netgraph {__version__}")
-    return parser
-
-
 def _dispatch(words: Sequence[str]) -> int:
-    if not words or words[0] not in _commands():
-        parser = _overview()
+    overview = _Parser(
+        prog="netgraph",
+        description="Run Caffe2 and ONNX nets, and see inside them.",
+        epilog="'netgraph COMMAND --help' lists a command's options.",
+    )
+    overview.add_argument("--version", action="version", version=f"netgraph {__version__}")
+    commands = overview.add_subparsers(title="commands", metavar="COMMAND")
+    for _, name, _ in pkgutil.iter_modules(__path__):
+        if not name.startswith("_"):
+            commands.add_parser(name, help=SUMMARIES.get(name), allow_abbrev=False)
+    if not words or words[0] not in commands.choices:
         if words and not words[0].startswith("-"):
-            parser.error(f"there is no command {words[0]!r}.{suggestion(words[0], _commands())}")
-        parser.parse_args(words)
-        parser.print_help(sys.stderr)
+            hint = suggestion(words[0], commands.choices)
+            overview.error(f"there is no command {words[0]!r}.{hint}")
+        overview.parse_args(words)
+        overview.print_help(sys.stderr)
         return BAD_INPUT
     from netgraph._settings import settings
     from netgraph.cli._output import announcing_compilation, show_warning
 
     command = importlib.import_module(f"{__name__}.{words[0]}")
-    parser = _Parser(prog=f"netgraph {words[0]}", description=command.__doc__, allow_abbrev=False)
+    parser = commands.choices[words[0]]
+    parser.description = command.__doc__
     command.add_arguments(parser)
     args = parser.parse_args(words[1:])
     threads = getattr(args, "threads", None) or settings.threads
@@ -70,13 +74,24 @@ def _dispatch(words: Sequence[str]) -> int:
         return command.main(args)
 
 
+def _flush_output() -> None:
+    """What cannot be written is dropped, or Python would complain of it again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     if argv is None:  # the process is ours: let `kill` unwind it, so that no partial file stays
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        code = _dispatch(sys.argv[1:] if argv is None else argv)
-        sys.stdout.flush()
+        try:
+            return _dispatch(sys.argv[1:] if argv is None else argv)
+        finally:
+            _flush_output()
     except NetgraphError as error:
         print(f"netgraph: error: {error}", file=sys.stderr)
         return FAILED if isinstance(error, RunError | DeviceError) else BAD_INPUT
@@ -87,6 +102,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("netgraph: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `netgraph inspect net.pb | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    return code
+    except OSError as error:  # every file has its own message, so this is mostly standard output
+        print(
+            f"netgraph: error: {error.filename or 'output'}: {error.strerror or error}.",
+            file=sys.stderr,
+        )
+        return BAD_INPUT
+    except Exception:
+        traceback.print_exc()
+        print("netgraph: internal error: this is a bug in netgraph or a plugin.", file=sys.stderr)
+        return INTERNAL_ERROR

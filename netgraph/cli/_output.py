@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-_WIDEST_ALIGNED_CELL = 48
+_NUMBER = re.compile(r"(-?(\d[\d,.e+-]*|inf|nan) ?[a-zA-Zµ%]{0,3})?")
 
 
 def printable(text: object) -> str:
@@ -59,18 +59,26 @@ def print_json(value: Any) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns, with numbers to the right. Nothing is cut or wrapped, so `grep` works."""
+    from rich.cells import cell_len
+    from rich.table import Table
+    from rich.text import Text
+
     body = [list(map(printable, row)) for row in rows]
-    columns = []
+    table = Table(box=None, pad_edge=False)
     for header, *cells in zip(headers, *body, strict=True):
-        width = min(max(map(len, [header, *cells])), _WIDEST_ALIGNED_CELL)
-        numeric = all(
-            re.fullmatch(r"(-?(\d[\d,.e+-]*|inf|nan) ?[a-zA-Zµ%]{0,3})?", c) for c in cells
+        table.add_column(
+            header,
+            justify="right" if all(map(_NUMBER.fullmatch, cells)) else "left",
+            width=max(map(cell_len, (header, *cells))),  # rich takes far longer to measure it
+            no_wrap=True,
         )
-        columns.append([(str.rjust if numeric else str.ljust)(c, width) for c in (header, *cells)])
-    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    if sys.stdout.isatty():
-        console().print(lines.pop(0), style="bold", soft_wrap=True)
-    sys.stdout.writelines(f"{line}\n" for line in lines)
+    for row in body:
+        table.add_row(*map(Text, row))
+    output = console()
+    output.width = 1 << 20
+    with output.capture() as captured:
+        output.print(table)
+    sys.stdout.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:

@@ -1,9 +1,9 @@
 """Opening a user's file, and telling what it is from its first bytes rather than its name."""
 
-import codecs
 import contextlib
 import enum
 import io
+import math
 import os
 import re
 import stat
@@ -38,7 +38,7 @@ class Kind(enum.Enum):
 _MAGIC = {
     Kind.NPY: rb"\x93NUMPY",
     Kind.ZIP: rb"PK(\x03\x04|\x05\x06)",
-    Kind.IMAGE: rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}"
+    Kind.IMAGE: rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0{4}"
     rb"|P[56]\s+[#\d]|....ftyp(avif|hei[cx])",
     Kind.HDF5: rb"\x89HDF",
     Kind.PACKED: rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
@@ -47,30 +47,28 @@ _MAGIC = {
     Kind.PICKLE: rb"\x80[\x02-\x05]",
     Kind.ONNX: rb"\x08",  # the tag of `ir_version`; a NetDef has no integer as field 1
 }
-_MARKED_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
+_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKED_ENCODINGS.items():
-        if head.startswith(mark):
-            return encoding
-    if re.match(rb"([^\0]\0){4}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){4}", head) else None
+def _decoded(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    encodings = _WIDE_ENCODINGS if b"\0" in data else _NARROW_ENCODINGS
+    readings = from_bytes(data, cp_isolation=encodings, threshold=math.inf)
+    # The best comes first, but a few accents among numbers are too little to rank UTF-8 by.
+    return str(max(readings, key=lambda each: each.encoding == "utf_8")).lstrip("\ufeff")
 
 
 def _kind_of(head: bytes) -> Kind:
     for kind, magic in _MAGIC.items():
         if re.match(magic, head, re.DOTALL):
             return kind
-    text = head.decode(_wide_encoding(head) or "utf-8-sig", "replace")
-    if _CONTROL_CHARACTER.search(text):
+    text = _decoded(head)
+    # Nearly any bytes can be read as UTF-16, but then hardly any come out as ASCII.
+    is_noise = b"\0" in head and len(text.encode("ascii", "ignore")) < len(text) / 4
+    if is_noise or _CONTROL_CHARACTER.search(text):
         return Kind.BINARY
     if text.startswith("version https://git-lfs"):
         return Kind.LFS
@@ -89,15 +87,10 @@ class Source(NamedTuple):
 
     def text(self) -> str:
         """The contents, whatever their encoding, with every line ending as "\\n"."""
-        data = self.stream.read()
-        encoding = _wide_encoding(data)
-        try:
-            text = data.decode(encoding or "utf-8")
-        except UnicodeDecodeError:
-            if encoding:
-                raise self.error(f"is truncated or damaged: it is not valid {encoding}") from None
-            text = data.decode("cp1252", "replace")
-        return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        text = _decoded(self.stream.read())
+        if "\0" in text:
+            raise self.error("is truncated or damaged: it is not valid text")
+        return text.rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
     def error(self, problem: str) -> FileError:
         return FileError(f"{self.path} {problem}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.errors import FileError, InputError, LimitError, import_extra
+from netgraph.errors import FileError, InputError, LimitError, NetgraphWarning, import_extra
 from netgraph.io.atomic import PathLike, atomic_write
 from netgraph.io.content import Source
 from netgraph.ir.emitter import check_size
@@ -58,9 +58,9 @@ def read_picture(source: Source, options: ImageOptions) -> Any:
                 source.stream, formats=[f for f in _FORMATS_READ if f in pillow.OPEN]
             )
         check_size(TensorType((*picture.size, 4), FLOAT32))
-        picture = _pillow("ImageOps").exif_transpose(picture)
-        if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-            picture = pillow.fromarray(_as_bytes(np.asarray(picture) / 257))
+        is_tiff, picture = picture.format == "TIFF", _pillow("ImageOps").exif_transpose(picture)
+        if picture.mode.startswith(("I", "F")):
+            picture = _narrowed(source, picture, is_tiff)
         picture = picture.convert("RGBA")
     except pillow.DecompressionBombError as error:
         raise LimitError(f"{source.path} is too large. {error}") from None
@@ -71,7 +71,7 @@ def read_picture(source: Source, options: ImageOptions) -> Any:
     if options.resize:
         size = options.resize[::-1]
         if len(size) == 1:
-            size = tuple(round(side * size[0] / min(picture.size)) for side in picture.size)
+            size = tuple(side * size[0] // min(picture.size) for side in picture.size)
         check_size(TensorType((*size, 4), FLOAT32))
         picture = picture.resize(size, pillow.Resampling.BILINEAR)
     if options.crop:
@@ -83,6 +83,29 @@ def read_picture(source: Source, options: ImageOptions) -> Any:
         left, top = (picture.width - width) // 2, (picture.height - height) // 2
         picture = picture.crop((left, top, left + width, top + height))
     return picture
+
+
+def _white_of(source: Source, values: np.ndarray) -> int:
+    """Floats and 32-bit integers have no fixed range, so the nearest usual one is taken."""
+    low, high = values.min(), values.max()
+    for white in (1, 255, 65535)[values.dtype.kind != "f" :]:
+        if 0 <= low <= high <= white:
+            notice = f"{source.path} holds {values.dtype}, and {white} is taken to be white."
+            warnings.warn(notice, NetgraphWarning, stacklevel=1)
+            return white
+    raise source.error(
+        f"holds {values.dtype} from {low:g} to {high:g}, which are not shades of grey. "
+        "Save the values as .npy"
+    )
+
+
+def _narrowed(source: Source, picture: Any, is_tiff: bool) -> Any:
+    """Grey of more than 8 bits, which `convert` would clip, as 8 bits with alpha."""
+    values = np.asarray(picture)
+    has_no_range = picture.mode == "F" or (picture.mode == "I" and is_tiff)
+    white = _white_of(source, values) if has_no_range else 65535
+    alpha = np.where(values == picture.info.get("transparency", np.nan), 0, 255)
+    return _pillow().fromarray(_as_bytes(np.dstack([values * (255 / white), alpha])))
 
 
 def _as_bytes(pixels: np.ndarray) -> np.ndarray:
@@ -126,4 +149,4 @@ def write_image(path: PathLike, tensor: np.ndarray, options: ImageOptions) -> No
     if kind == "JPEG" and picture.mode == "RGBA":
         picture = picture.convert("RGB")
     with atomic_write(path) as file:
-        picture.save(file, kind)
+        picture.save(file, kind, **({"lossless": True, "exact": True} if kind == "WEBP" else {}))

@@ -2,15 +2,18 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from netgraph._settings import settings
 from netgraph.errors import LimitError, NetgraphWarning
-from netgraph.io.atomic import PathLike, atomic_write
+from netgraph.io.atomic import PathLike, atomic_write, check_writable
 from netgraph.io.content import Kind, Source
 from netgraph.ir.arguments import nested_nets
 from netgraph.proto import NetDef
@@ -117,6 +120,27 @@ def _names_are_text(net: NetDef) -> bool:
     return all(isinstance(name, str) for name in names)
 
 
+def _too_large(path: PathLike) -> LimitError:
+    return LimitError(
+        f"Cannot write {path}: the net is over protobuf's limit of 2 GiB. "
+        "Keep its weights in a checkpoint instead."
+    )
+
+
+def _fewest_bytes(value: Any) -> int:
+    """That it takes in a fill op, where each float has a tag and each integer at least a byte."""
+    if not isinstance(value, np.ndarray):
+        return 0
+    return 5 * value.size if value.dtype in ("f4", "f8") else min(value.nbytes, 2 * value.size)
+
+
+def check_room(path: PathLike, weights: Mapping[str, Any]) -> None:
+    """Refuse now what `write_netdef` would refuse after the slow work of making fill ops."""
+    check_writable(path)
+    if sum(map(_fewest_bytes, weights.values())) > _PROTOBUF_BYTES:
+        raise _too_large(path)
+
+
 def serialized(net: NetDef, path: PathLike) -> bytes:
     """What to write under `path`: text for the usual text suffixes, and otherwise binary."""
     try:
@@ -124,10 +148,7 @@ def serialized(net: NetDef, path: PathLike) -> bytes:
     except (EncodeError, ValueError):
         data = None
     if data is None or len(data) > _PROTOBUF_BYTES:
-        raise LimitError(
-            f"Cannot write {path}: the net is over protobuf's limit of 2 GiB. "
-            "Keep its weights in a checkpoint instead."
-        )
+        raise _too_large(path)
     if Path(path).suffix.lower() not in TEXT_SUFFIXES:
         return data
     known = NetDef.FromString(data)

@@ -1,9 +1,11 @@
 """Tables of numbers in CSV, TSV and their dialects. What could mean two things is refused."""
 
+import contextlib
 import csv
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ _LINES_SNIFFED = 200
 _GROUPING = " '\u2019\xa0\u202f"
 _MISSING = re.compile(r"|-+|\?|#.*|n/?a|null|none", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|#*[,;\t])|sep=.$")  # not a spreadsheet's error cell
+_WORD = re.compile(r"(?!nan|inf)\b[^\W\d]|[:/]", re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?[0-9]+")
 
 
@@ -65,16 +68,26 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[_Row]:
             yield _Row(reader.line_num, cells, len(raw))
 
 
+def _sniffed(lines: Iterable[str], decimal: str | None) -> Iterator[str]:
+    """The delimiter of each line that has one."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    for line in lines:
+        row = re.sub(r'"[^"]*"|["\']', "0", line.strip()[:4096])
+        spaced = " " in row and ", " not in row and all(map(_is_number, row.split()))
+        if spaced or (decimal == "," and '"' not in line):  # then commas are parts of numbers
+            row = row.replace(",", "")
+        with contextlib.suppress(csv.Error):
+            yield sniffer.sniff(re.sub(r"([;|,])\s+", r"\1", row), _DELIMITERS).delimiter
+
+
 def _delimiter(lines: Sequence[str], decimal: str | None) -> str:
-    """The one under which the most cells are numbers, above all in rows of nothing else."""
-    sample = list(itertools.islice(filter(str.strip, lines), _LINES_SNIFFED))
-
-    def score(delimiter: str) -> tuple[int, int]:
-        rows = [[_is_number(c) for c in row.cells if c] for row in _rows(sample, delimiter)]
-        return sum(len(row) for row in rows if all(row)), sum(map(sum, rows))
-
-    quoted = any('"' in line for line in sample)
-    return max(_DELIMITERS.replace(",", "" if decimal == "," and not quoted else ","), key=score)
+    """What splits most rows. Those with only numbers go first, since titles would mislead."""
+    rows = list(
+        itertools.islice(filter(re.compile(r"(?i)\d|nan|inf").search, lines), _LINES_SNIFFED)
+    )
+    votes = list(_sniffed(itertools.filterfalse(_WORD.search, rows), decimal))
+    return statistics.mode(votes or list(_sniffed(rows, decimal)) or "\t")
 
 
 def _is_caption(cells: list[str], width: int) -> bool:
@@ -198,9 +211,8 @@ def _values(source: Source, body: list[_Row], mark: str) -> np.ndarray:
             what = f"{cell[:40]!r}, which is not a number," if cell else "an empty cell"
             hint = f": its decimal mark is {mark!r}" if _is_number(cell) else ""
             raise source.error(f"has {what} on line {line}, column {column}{hint}")
-    if all(len(text) < 19 and _WHOLE.fullmatch(text) for text in texts):
-        return np.array(list(map(int, texts)), np.int64).reshape(len(body), -1)
-    return np.array(list(map(float, texts))).reshape(len(body), -1)
+    is_whole = all(len(text) < 19 and _WHOLE.fullmatch(text) for text in texts)
+    return np.array(texts, np.int64 if is_whole else np.float64).reshape(len(body), -1)
 
 
 def read_table(source: Source, options: TableOptions) -> np.ndarray:

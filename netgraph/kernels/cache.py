@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from netgraph._settings import settings
 from netgraph.errors import FileError
@@ -15,9 +16,7 @@ _DIGEST_BYTES, _LENGTH_BYTES = 32, 8
 
 
 def cache_folder() -> Path:
-    if settings.cache_dir:
-        return Path(settings.cache_dir)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "netgraph"
+    return Path(settings.cache_dir or user_cache_path("netgraph", appauthor=False))
 
 
 def kernel_folder() -> Path:

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from netgraph._settings import settings
 from netgraph.kernels import cache, target
 from netgraph.kernels.tile import TILES
 
@@ -45,13 +47,21 @@ def tuning_file() -> Path:
     return cache.cache_folder() / "tuning.json"
 
 
+def _stored_file() -> Path:
+    """Version 0.1 kept it in the folder that is right for Linux, on every system."""
+    if settings.cache_dir or tuning_file().exists():
+        return tuning_file()
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(folder, "netgraph", "tuning.json")
+
+
 def read_all() -> dict[str, dict[str, Choice]]:
     """The stored choices, by CPU and then by layer. What is damaged is left out."""
     found: dict[str, dict[str, Choice]] = {}
     with contextlib.suppress(
         OSError, ValueError, TypeError, AttributeError, KeyError, RecursionError
     ):
-        stored = json.loads(tuning_file().read_bytes())
+        stored = json.loads(_stored_file().read_bytes())
         for cpu, layers in stored["cpus"].items() if stored["format"] == FORMAT else ():
             for layer, fields in layers.items():
                 with contextlib.suppress(TypeError):
