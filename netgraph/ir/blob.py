@@ -126,7 +126,7 @@ def patterns_of(blobs: Any) -> list[str]:
 
 def shares_names(op: OperatorDef) -> bool:
     """Whether a name in the op's nested nets is the blob of that name in the net around it."""
-    return op.type != "Do" and not OPERATORS.get(op.type, Operator).has_private_names
+    return not OPERATORS.get(op.type, Operator).has_private_names
 
 
 def with_nested_ops(op: OperatorDef) -> Iterator[OperatorDef]:

@@ -11,8 +11,11 @@ from netgraph.proto import OperatorDef
 PROBE = "netgraph probe"
 """The name of each op that a modifier adds only to observe. Op numbers do not count these."""
 
+ONNX_SOURCE = "onnx_source_v1"
+"""The argument in which an imported net keeps its model, less the large tensors."""
+
 _MOST_BLOBS_SHOWN = 6
-_ONNX_NODE = re.compile(r"ONNX node (\d{1,9}): (.+)")
+_ONNX_NODE = re.compile(r"ONNX node (\d{1,9}): (.+)(?:\nin (.+))?(?:\nat (.+))?")
 
 
 class OnnxNode(NamedTuple):
@@ -21,20 +24,41 @@ class OnnxNode(NamedTuple):
     position: int
     """In the main graph. What is in a subgraph or a function has that of the node around it."""
     op_type: str
+    module: str = ""
+    source_line: str = ""
 
     def __str__(self) -> str:
-        return f"ONNX node {self.position}: {self.op_type}"
+        module = self.module and f"\nin {self.module}"
+        line = self.source_line and f"\nat {self.source_line}"
+        return f"ONNX node {self.position}: {self.op_type}{module}{line}"
 
     @classmethod
     def of(cls, op: OperatorDef) -> "OnnxNode | None":
         found = None if op.is_gradient_op else _ONNX_NODE.fullmatch(str(op.debug_info))
-        return cls(int(found[1]), found[2]) if found else None
+        return cls(int(found[1]), *found.groups("")[1:]) if found else None
 
 
 def shown_type(op: OperatorDef) -> str:
     """The type that the user knows an op by: that of its ONNX node, or else its own."""
     node = OnnxNode.of(op)
     return node.op_type if node else op.type
+
+
+def module_of(op: OperatorDef) -> str:
+    """The PyTorch module that an op was exported from, such as "encoder.layer.5.mlp", or ""."""
+    node = OnnxNode.of(op)
+    if node is None or node.module or not str(op.name).startswith("/"):
+        return node.module if node else ""
+    # TorchScript's exporter spells it in the name, and repeats a list: /layer1/layer1.0/conv/Conv.
+    steps = str(op.name).split("/")[1:-1]
+    pairs = zip(steps, [*steps[1:], ""], strict=False)
+    return ".".join(step for step, following in pairs if not following.startswith(f"{step}."))
+
+
+def source_line_of(op: OperatorDef) -> str:
+    """The line of Python that made an op or its ONNX node, such as "model.py:61", or ""."""
+    found = _ONNX_NODE.fullmatch(str(op.debug_info))
+    return (found[4] or "") if found else str(op.debug_info).strip().rpartition("\n")[2][:200]
 
 
 class Origin(NamedTuple):
@@ -44,7 +68,7 @@ class Origin(NamedTuple):
     outputs: tuple[str, ...]
     name: str = ""
     built_at: str = ""
-    """The op's `debug_info`, where the builder notes the user's line."""
+    """The user's line, as the builder or an exporter noted it."""
     probes_before: int = 0
     node_type: str = ""
     """The type of the ONNX node that the op was imported from, if any."""
@@ -52,9 +76,10 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, op: OperatorDef, index: int | None, probes_before: int = 0) -> "Origin":
         blobs = tuple(op.input), tuple(op.output)
-        if node := OnnxNode.of(op):
-            return cls(index, op.type, *blobs, op.name, "", probes_before, node.op_type)
-        return cls(index, op.type, *blobs, op.name, op.debug_info, probes_before)
+        if not op.debug_info:
+            return cls(index, op.type, *blobs, op.name, "", probes_before)
+        node_type = node.op_type if (node := OnnxNode.of(op)) else ""
+        return cls(index, op.type, *blobs, op.name, source_line_of(op), probes_before, node_type)
 
     @property
     def shown_type(self) -> str:

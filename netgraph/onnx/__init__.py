@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from netgraph.errors import import_extra
+from netgraph.ir.blob import patterns_of
+from netgraph.ops.containers import TensorSequence
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -14,7 +16,14 @@ if TYPE_CHECKING:
     from netgraph.core import Net
     from netgraph.onnx._onnxruntime import Comparison
 
-__all__ = ["export_model", "import_model", "onnxruntime_blobs", "save_model", "verify"]
+__all__ = [
+    "TensorSequence",
+    "export_model",
+    "import_model",
+    "onnxruntime_blobs",
+    "save_model",
+    "verify",
+]
 
 _Model: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 _Arrays: TypeAlias = Mapping[Any, np.ndarray]
@@ -24,16 +33,25 @@ def _require_onnx() -> None:
     import_extra("onnx", "onnx", "Reading or writing ONNX")
 
 
-def import_model(model: _Model, *, strict: bool = True) -> "Net":
+def import_model(
+    model: _Model,
+    *,
+    strict: bool = True,
+    outputs: Iterable[Any] | None = None,
+    fallback: str | None = None,
+) -> "Net":
     """A net with the model's tensor and node names, and its weights in `net.initializers`.
 
-    Everything that netgraph does not support is listed in one `NetError`. Without `strict` that
-    is a warning, and those nodes become ops of type `onnx::Name`, which cannot run.
+    What netgraph does not support on the way to `outputs`, which replace the model's own, is
+    listed in one `NetError`. Unsupported nodes elsewhere are left out, with all that follows from
+    them. Without `strict` the list is a warning, and they become ops of type `onnx::Name`, which
+    cannot run. With `fallback="onnxruntime"` they run there.
     """
     _require_onnx()
     from netgraph.onnx import _importer
 
-    return _importer.import_model(model, strict)
+    names = None if outputs is None else patterns_of(outputs)
+    return _importer.import_model(model, strict, names, fallback)
 
 
 def export_model(
@@ -56,7 +74,7 @@ def export_model(
 
 
 def save_model(model: "ModelProto", path: str | os.PathLike[str]) -> None:
-    """Write one file. If that fails, an earlier file of the same name stays whole."""
+    """If that fails, an earlier file stays whole. Over 2 GiB, the weights go to `<path>.data`."""
     _require_onnx()
     from netgraph.onnx import _files
 

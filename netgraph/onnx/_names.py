@@ -9,6 +9,9 @@ class Names:
         self._taken = set(reserved)
         self._repeats = collections.Counter[str]()
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
     def fresh(self, wanted: str) -> str:
         """`wanted` if it is free, or else `wanted_2`, `wanted_3`, ..."""
         name = wanted

@@ -1,5 +1,8 @@
 """ONNX Runtime as a second opinion."""
 
+import contextlib
+import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,8 +10,9 @@ import numpy as np
 import onnx
 
 from netgraph.errors import InputError, RunError, import_extra
-from netgraph.onnx._files import Source, read_model, serialized
+from netgraph.onnx._files import fits_one_file, save_model
 from netgraph.onnx._jobs import Job
+from netgraph.onnx._reading import Source, read_model
 from netgraph.onnx._tensors import declaration_of
 
 _FATAL_ONLY = 4
@@ -25,18 +29,31 @@ class Comparison(NamedTuple):
     agrees: bool
 
 
+@contextlib.contextmanager
+def _loadable(model: onnx.ModelProto) -> Iterator[bytes | str]:
+    if fits_one_file(model):
+        yield model.SerializeToString()
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        save_model(model, path := os.path.join(folder, "model.onnx"))
+        yield path
+
+
 def _run(model: onnx.ModelProto, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
     runtime = import_extra("onnxruntime", "onnxruntime", "Comparing with ONNX Runtime")
-    options, data = runtime.SessionOptions(), serialized(model)
+    options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     taken = {each.name for each in model.graph.input}
     feeds = {name: np.asarray(x, order="C") for name, x in inputs.items() if name in taken}
-    try:
-        session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-        values = session.run(None, feeds)
-    except Exception as error:  # its errors have no common base
-        raise RunError(f"ONNX Runtime cannot run the model: {str(error).strip():.600}") from None
+    with _loadable(model) as data:
+        try:
+            session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+            values = session.run(None, feeds)
+        except Exception as error:  # its errors have no common base
+            raise RunError(
+                f"ONNX Runtime cannot run the model: {str(error).strip():.600}"
+            ) from None
     return {each.name: value for each, value in zip(session.get_outputs(), values, strict=True)}
 
 

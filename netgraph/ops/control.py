@@ -1,7 +1,8 @@
 """Branches and loops. Their nets run in the same workspace as the net around them."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Effect, HostOperator, Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import BOOL, TensorType, require
+from netgraph.ops.containers import joined
 from netgraph.proto import NetDef
 
 
@@ -59,9 +61,19 @@ class While(_Nesting):
     signature = "condition, read* -> written*"
 
     def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:
-        name = context.origin.inputs[0]
+        for _ in self._iterations(context):
+            pass
+        return ()
+
+    @functools.cached_property
+    def _written(self) -> set[str]:
         nets = [net for net in (self.loop_net, self.cond_net) if net is not None]
-        can_change = any(name in each.output for net in nets for each in all_ops(net))
+        return {name for net in nets for each in all_ops(net) for name in each.output}
+
+    def _iterations(self, context: Context) -> Iterator[None]:
+        """Pauses after each."""
+        name = context.origin.inputs[0]
+        can_change = name in self._written
         for iteration in itertools.count():
             if self.history:
                 context.feed(self.history, np.int64(iteration))
@@ -73,7 +85,31 @@ class While(_Nesting):
                 break
             require(can_change, f"it would never end, since its nets do not write {name!r}")
             context.run_net(self.loop_net)
-        return ()
+            yield
+
+
+@register("Loop")
+class Loop(While):
+    """A While that also stacks what each iteration leaves in `loop_net`'s first external outputs.
+
+    `axes` has the new axis of each result, and `reverse` whether the last iteration comes first.
+    If there is no iteration, the results are the inputs `empty`.
+    """
+
+    axes: tuple[int, ...] = ()
+    reverse: tuple[bool, ...] = ()
+    signature = "condition, empty*, read* -> stacked*, written*"
+
+    def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:
+        names = self.loop_net.external_output[: len(self.axes)]
+        counts = len(names), len(self.reverse), len(inputs) - 1
+        require(min(counts) >= len(self.axes), "each of axes needs a blob, a reverse and an empty")
+        rows = [[context.fetch(name) for name in names] for _ in self._iterations(context)]
+        if not rows:
+            return inputs[1 : 1 + len(names)]
+        require(all(isinstance(x, np.ndarray) for x in rows[0]), "it stacks dense tensors only")
+        columns = zip(zip(*rows, strict=True), self.axes, self.reverse, strict=False)
+        return [joined(xs[::-1] if back else xs, axis, new_axis=True) for xs, axis, back in columns]
 
 
 @register("WhileGradient")
@@ -114,6 +150,7 @@ class Do(_Nesting):
     inner_blobs: tuple[str, ...] = ()
     outer_blobs_idx: tuple[int, ...] = ()
     signature = "read*, scope -> written*, scope"
+    has_private_names = True
     ignored_args = ("copy_external_blobs", "reuse_workspace")
 
     def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from netgraph.monitor import diagnose
 from netgraph.onnx import backend, export_model, import_model, onnxruntime_blobs
+from netgraph.workspace import Workspace
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -35,3 +37,10 @@ def assert_agrees(model, *feeds):
         for output, actual in zip(model.graph.output, prepared.run(inputs), strict=True):
             assert_close(actual, expected[output.name], output.name)
             assert_close(again[output.name], expected[output.name], f"{output.name}, exported")
+
+
+def faults(net, inputs):
+    space = Workspace()
+    for name, value in inputs.items():
+        space.feed_blob(name, value)
+    return [(each.blob, each.op_name) for each in diagnose(net, space) if each.is_fault]

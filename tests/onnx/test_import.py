@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netgraph
-from netgraph import FileError, InputError, LimitError, NetError, NetgraphWarning, workspace
+from netgraph import FileError, InputError, LimitError, NetError, workspace
 from netgraph.ir.declarations import declared_inputs
 from netgraph.onnx import backend, import_model, onnxruntime_blobs
 from tests.onnx.models import assert_agrees, assert_close, floats, onnx, parse
@@ -168,45 +168,14 @@ def test_a_function_that_calls_itself_is_stopped():
         import_model(parse("(float x) => (float y) { y = mine.Again(x) }", functions=functions))
 
 
-def test_float16_is_computed_in_float32():
-    graph = "(float16[n] x) => (float16[n] y) { big = Mul(x, k) y = Div(big, k) }"
-    with pytest.warns(NetgraphWarning, match="float32"):
-        prepared = backend.prepare(parse(graph, k=np.array(1000, np.float16)))
-    x = np.array([1, 2000], np.float16)
-    assert_close(prepared.run(x)["y"], x)
-
-
-UNSUPPORTED = """(float[2, 2] x, bfloat16[2] b, int32[2, 2] i, bool training) => (float[] y) {
-    [first] d = Det(x)
-    [second] e = Det(x)
-    [custom] f = mine.Thing(d)
-    [product] j = MatMul(i, i)
-    [dropout] g = Dropout(x, , training)
-    [cell] y = GRU <hidden_size = 2, clip = 1.0> (f, f, f)
-}"""
-
-
-def test_everything_unsupported_is_listed_at_once():
-    with pytest.raises(NetError) as caught:
-        import_model(parse(UNSUPPORTED))
-    assert [line.strip() for line in str(caught.value).splitlines()[1:]] == [
-        "dtype bfloat16 (tensor 'b')",
-        "op Det (node 'first' and 1 more)",
-        "op mine.Thing (node 'custom')",
-        "MatMul on int32 (node 'product')",
-        "Dropout in training mode (node 'dropout')",
-        "GRU with the attribute clip (node 'cell')",
-    ]
-
-
-def test_a_lenient_import_can_be_described_but_not_run():
-    with pytest.warns(NetgraphWarning, match="op Det"):
-        net = import_model(parse(UNSUPPORTED), strict=False)
-    assert [op.type for op in net.Proto().op] == [
-        f"onnx::{name}" for name in ("Det", "Det", "Thing", "MatMul", "Dropout", "GRU")
-    ]
-    with pytest.raises(NetError, match="onnx::Det"):
-        workspace.CreateNet(net)
+def test_float16_weights_stay_so_as_defaults_and_outputs():
+    k, x = np.float16([1000]), np.float16([1, 2000])
+    model = parse(
+        "(float16[n] x, float16[1] k) => (float16[n] y, float16[1] k) { y = Mul(x, k) }", k=k
+    )
+    y, same = backend.prepare(model).run(x)
+    assert_close(y, np.float16([1000, np.inf]))
+    assert_close(same, k)
 
 
 @pytest.mark.parametrize(
@@ -220,11 +189,12 @@ def test_opsets_out_of_range(opset, error):
 @pytest.mark.parametrize(
     ("body", "error"),
     [
-        ("y = Relu(nothing)", "'nothing' is read before"),
+        ("y = Relu(nothing)", "'nothing' is read, but"),
         ("y = Relu(x) y = Neg(x)", "'y' is made twice"),
+        ("y = Relu(z) z = Neg(y)", "depends on itself"),
         ("y = Add(x)", "input size 1"),
         ("y = Relu <colour = 1> (x)", "colour"),
-        ("z = Relu(x)", "'y' is read before"),
+        ("z = Relu(x)", "'y' is read, but"),
     ],
 )
 def test_invalid_models(body, error):
@@ -313,3 +283,38 @@ def test_automatic_padding_with_too_many_strides_is_refused():
     }"""
     with pytest.raises(NetError, match="kernel's rank"):
         import_model(parse(graph, k=floats(1, 1, 2, 2)))
+
+
+def test_nodes_may_come_after_their_readers():
+    model = parse("""(bool flag, float[n] x) => (float[] y) {
+        y = If(flag) <
+            then_branch = yes () => (float[] t) { u = Add(h, g) t = Relu(u) },
+            else_branch = no () => (float[] t) { t = Abs(x) }
+        >
+        h = Neg(g)
+        g = Exp(x)
+    }""")
+    assert_agrees(model, {"flag": np.array(True), "x": floats(3)})
+
+
+def test_layer_normalization_before_its_opset():
+    graph = "(float[n, 8] x) => (float[n, 8] y) { y = LayerNormalization <axis = -1> (x, g, g) }"
+    model, inputs = parse(graph, 11, g=floats(8)), {"x": floats(3, 8)}
+    assert_close(backend.run_model(model, inputs)[0], onnxruntime_blobs(model, inputs)["y"])
+
+
+def test_an_overridden_default_holds_for_one_call_and_a_constant_cannot_be_fed():
+    graph = "(float[2] x, float[2] k) => (float[2] y) { h = Add(x, k) y = Add(h, c) }"
+    x, k, c = np.float32([[1, 2], [10, 20], [100, 200]])
+    prepared = backend.prepare(parse(graph, k=k, c=c))
+    assert prepared.run({"x": x, "k": 2 * k})[0].tolist() == [121, 242]
+    assert prepared.run([x])[0].tolist() == [111, 222]
+    with pytest.raises(InputError, match=r"takes \['x'\]"):
+        prepared.run({"x": x, "c": c})
+
+
+def test_the_backend_runs_a_node_and_says_what_it_can_run():
+    node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
+    assert backend.run_node(node, [np.float32([1, 5]), np.float32(2)])["y"].tolist() == [1, 2]
+    assert backend.is_compatible(parse(DENSE, w=floats(4, 3)))
+    assert not backend.is_compatible(parse("(float x) => (float y) { y = mine.Thing(x) }"))

@@ -2,6 +2,7 @@
 
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.types import TensorType, require
+from netgraph.ops.containers import ContainerLayout, SequenceValues
 from netgraph.ops.sparse.conversion import SparseValues
 
 
@@ -17,5 +18,7 @@ def implicit_zeros(x: TensorType) -> int:
 
 
 def stored_values(graph: Graph, x: Value) -> Value:
-    """All of a dense tensor, or the list of a sparse one's entries."""
+    """All of a dense tensor, or the list of a sparse one's entries or of a sequence's numbers."""
+    if isinstance(x.encoding, ContainerLayout):
+        return graph.apply(SequenceValues(), x)
     return x if x.encoding is None else graph.apply(SparseValues(), x)
