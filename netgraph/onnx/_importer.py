@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnx import GraphProto
 
 from netgraph import core
+from netgraph.core._initializers import Initializers
 from netgraph.errors import BlobError, FileError, NetError, NetgraphWarning, suggestion
 from netgraph.ir.blob import with_nested_ops
 from netgraph.ir.declarations import Declaration, declare_inputs
@@ -56,7 +57,7 @@ def import_model(
     net_def = _net_def(graph, translator, parts, wanted)
     attach_outline(net_def, stored.outline)
     net = core.Net(net_def, inplace=True)
-    net.initializers.update(translator.translation.initializers)
+    net.initializers = Initializers(translator.translation.initializers)
     for name in outputs or ():
         if name not in translator.translation.names:
             hint = suggestion(name, net.UsedBlobNames())
