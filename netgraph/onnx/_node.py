@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netgraph.errors import FileError, NetError
 from netgraph.ir.declarations import Declaration
-from netgraph.ir.types import FLOAT32
-from netgraph.onnx._tensors import computed_as, declaration_of, value_info
+from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, HALVES
+from netgraph.onnx._tensors import declaration_of, value_info
 from netgraph.onnx._translation import Translation
 
 Converter = Callable[["Node"], None]
@@ -86,7 +86,10 @@ class Node:
         return declaration_of(self._translation.types.get(blob)) or Declaration(FLOAT32, None)
 
     def dtype(self, index: int = 0) -> np.dtype:
-        return computed_as(self._declared(self.input(index)).dtype)
+        return self._declared(self.input(index)).dtype
+
+    def output_dtype(self) -> np.dtype:
+        return self._declared(self.output(0)).dtype
 
     def shape(self, index: int = 0) -> tuple[int | str, ...] | None:
         """An input's shape, as far as the model tells."""
@@ -129,8 +132,10 @@ class Node:
             self._translation.set_type(blob, value_info(blob, declaration).type)
 
     def require_dtype(self, allowed: Sequence[np.dtype], index: int = 0) -> None:
-        if self.dtype(index) not in allowed:
-            self.refuse(f"on {self.dtype(index)}")
+        """An op for float32 also runs on the 16-bit floats."""
+        dtype = self.dtype(index)
+        if dtype not in allowed and not (dtype in HALVES and FLOAT32 in allowed):
+            self.refuse(f"on {dtype}")
 
     def temporary(self, role: str) -> str:
         return self._translation.names.fresh(f"{next(filter(None, self.outputs), '')}/{role}")
@@ -145,6 +150,7 @@ class Node:
         op_type: str,
         inputs: Sequence[str] | None = None,
         outputs: Sequence[str] | None = None,
+        random_seed: int | None = None,
         **args: Any,
     ) -> None:
         """Add an op, by default from the node's inputs to its outputs."""
@@ -154,6 +160,22 @@ class Node:
             self._translation.add_op(op_type, inputs, named, self._name, **args)
         except NetError as error:
             self.refuse(f"where {str(error).splitlines()[0].partition(': ')[2] or error}")
+        else:
+            if random_seed is not None:
+                self._translation.ops[-1].device_option.random_seed = random_seed
+
+    def emit_and_cast(
+        self, op_type: str, inputs: Sequence[str], gives: np.dtype, **args: Any
+    ) -> None:
+        """Add the op that makes the one output, and a Cast if it `gives` another dtype than that."""
+        if gives == self.output_dtype():
+            return self.emit(op_type, inputs, **args)
+        self.emit(
+            "Cast", [self.step(op_type, *inputs, **args)], to=CODE_OF_DTYPE[self.output_dtype()]
+        )
+
+    def cast(self, blob: str, dtype: np.dtype) -> str:
+        return self.step("Cast", blob, to=CODE_OF_DTYPE[dtype])
 
     def step(self, op_type: str, *inputs: str, **args: Any) -> str:
         """Add an op on the way to the outputs, and return the blob that it writes."""

@@ -1,13 +1,7 @@
 """A function per ONNX op, which adds the ops that do its work. Importing this fills the table."""
 
-from netgraph.onnx._converters import (
-    arithmetic,
-    direct,
-    layers,
-    quantized,
-    recurrent,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = ["arithmetic", "direct", "layers", "quantized", "recurrent", "shapes", "windows"]
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

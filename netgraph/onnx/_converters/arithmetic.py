@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from netgraph.ir.types import FLOAT32, FLOATS, INT64
+from netgraph.ir.types import FLOAT32, FLOATS, INT64, computed_as
 from netgraph.onnx._converters.shapes import sliced
 from netgraph.onnx._node import Node, converts
 
@@ -16,7 +16,9 @@ def _float32_scalar(node: Node, index: int) -> float | None:
     value = node.value(index)
     if value is None or value.size != 1 or value.ndim > (node.rank() or 0):
         return None
-    return float(value.item()) if node.dtype() == FLOAT32 and np.isfinite(value) else None
+    return (
+        float(value.item()) if computed_as(node.dtype()) == FLOAT32 and np.isfinite(value) else None
+    )
 
 
 @converts("Sum", "Mean")
@@ -69,7 +71,6 @@ def clip(node: Node) -> None:
 
 @converts("MatMul")
 def matmul(node: Node) -> None:
-    node.require_dtype(FLOATS)
     node.emit("BatchMatMul", broadcast=True, scalar_product=True)
 
 

@@ -6,10 +6,12 @@ from netgraph.ir.registry import operator_class
 from netgraph.onnx._node import CONVERTERS, Node
 
 _SAME_NAME = """
-    Abs Add And Ceil Concat Cos CumProd CumSum DepthToSpace Div Elu Erf Exp Expand Expm1 Flatten Floor
-    GatherElements GatherND HardSigmoid HardSwish IsInf IsNaN LRN LeakyRelu Log Log1p Max Min
-    Mod Mul Not Or Reciprocal Relu Round Sigmoid Sign Sin Size Softplus Softsign SpaceToDepth Sqrt
-    Sub Tanh Trilu Where Xor
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Ceil Col2Im Concat Cos Cosh CumProd CumSum DepthToSpace Det Div Einsum Elu Erf Exp
+    Expand Expm1 Flatten Floor GatherElements GatherND HardSigmoid HardSwish IsInf IsNaN LeakyRelu
+    Log Log1p LRN Max MaxUnpool Min Mod Mul NonZero Not Or Reciprocal Relu ReverseSequence Round
+    ScatterElements ScatterND Sigmoid Sign Sin Sinh Size Softplus Softsign SpaceToDepth Sqrt Sub
+    Tan Tanh TensorScatter Trilu Where Xor
 """
 _OP_TYPES = {name: name for name in _SAME_NAME.split()} | {
     "Equal": "EQ",
@@ -22,6 +24,7 @@ _OP_TYPES = {name: name for name in _SAME_NAME.split()} | {
     "OneHot": "OnnxOneHot",
     "PRelu": "OnnxPRelu",
     "Tile": "OnnxTile",
+    "Unique": "OnnxUnique",
 }
 
 

@@ -11,29 +11,37 @@ def softmax(node: Node) -> None:
     node.emit(node.op_type, axis=node["axis"], flatten=node.version < 13)
 
 
-@converts("Dropout")
-def dropout(node: Node) -> None:
-    node.ignore("ratio", "seed")
-    training = node.value(2)
-    if node.input(2) and (training is None or training.any()):
-        node.refuse("in training mode")
-    x = node.inputs[0]
-    node.emit("Dropout", [x], node.outputs[:1], is_test=True)
-    if node.output(1):
-        keep = node.constant(1, bool if node.version >= 10 else node.dtype())
-        node.emit("Expand", [keep, node.step("Shape", x)], node.outputs[1:])
-
-
 @converts("BatchNormalization")
 def batch_norm(node: Node) -> None:
-    node.ignore("momentum")
-    if node["training_mode"] or any(node.outputs[1:]):
-        node.refuse("in training mode")
     if node["spatial"] == 0:
         node.refuse("with spatial=0")
-    if len({node.dtype(at) for at in range(5)}) > 1:
-        node.refuse("on mixed dtypes")
-    node.emit("SpatialBN", outputs=node.outputs[:1], is_test=True, epsilon=node["epsilon"])
+    if any(node.outputs[3:]):
+        node.refuse("with the saved statistics of opsets before 14")
+    x, *vectors = (
+        name if node.dtype(at) == node.dtype() else node.cast(name, node.dtype())
+        for at, name in enumerate(node.inputs)
+    )
+    y, args, momentum = node.outputs[0], node.attributes("epsilon"), node["momentum"]
+    if is_vector := node.rank() == 1:  # it has one channel
+        x, y = node.step("ExpandDims", x, dims=[1]), node.temporary("column")
+    if node["training_mode"] or any(node.outputs[1:]):
+        node.emit("SpatialBN", [x, *vectors], [y, *[""] * 4], **args)
+        _running_statistics(node, x, momentum)
+    else:
+        node.emit("SpatialBN", [x, *vectors], [y], is_test=True, **args)
+    if is_vector:
+        node.emit("Squeeze", [y], node.outputs[:1], dims=[1])
+
+
+def _running_statistics(node: Node, x: str, momentum: float) -> None:
+    """SpatialBN's own take the unbiased variance, and ONNX's the biased one."""
+    planes = node.step("OnnxReshape", x, node.constant([0, 0, -1], INT64))
+    moments = [node.temporary(name) for name in ("mean", "variance")]
+    node.emit("Moments", [planes], moments, axes=[0, 2], keepdims=False)
+    for at, moment in enumerate(moments, 1):
+        old = node.step("Scale", node.inputs[2 + at], scale=momentum)
+        new = node.step("Scale", node.cast(moment, node.dtype(2 + at)), scale=1 - momentum)
+        node.emit("Add", [old, new], [node.output(at)])
 
 
 @converts("InstanceNormalization")

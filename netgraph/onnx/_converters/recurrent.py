@@ -1,4 +1,4 @@
-"""LSTM and GRU, as one whole-sequence op per direction."""
+"""LSTM, GRU and RNN, as one whole-sequence op per direction."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,12 @@ from netgraph.onnx._node import Node, converts
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
-_GATE_ORDER = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2]}
+_GATE_ORDER = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
 """ONNX's blocks (i, o, f, c and z, r, h) in the order of netgraph's."""
 _X, _W, _R, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(8)
 
 
-@converts("LSTM", "GRU")
+@converts("LSTM", "GRU", "RNN")
 def recurrent(node: Node) -> None:
     reversals, hidden = _DIRECTIONS.get(node["direction"], []), _hidden_size(node)
     _refuse_variants(node, len(reversals))
@@ -42,7 +42,15 @@ def _hidden_size(node: Node) -> int:
 def _refuse_variants(node: Node, directions: int) -> None:
     node.ignore("activation_alpha", "activation_beta")  # sigmoid and tanh take neither
     activations = [name.lower() for name in node["activations"] or ()]
-    if activations not in ([], _ACTIVATIONS[node.op_type] * directions):
+    if node.op_type == "RNN":
+        supported = len(activations) >= directions and set(activations) <= {
+            "tanh",
+            "relu",
+            "sigmoid",
+        }
+    else:
+        supported = activations in ([], _ACTIVATIONS[node.op_type] * directions)
+    if not supported:
         node.refuse(f"with the activations {', '.join(node['activations'])}")
     if node["input_forget"]:
         node.refuse("with input_forget")
@@ -53,6 +61,7 @@ def _refuse_variants(node: Node, directions: int) -> None:
 def _direction(node: Node, x: str, index: int, reverse: bool, hidden: int) -> Sequence[str]:
     """Y and the last states."""
     is_lstm, direction = node.op_type == "LSTM", node.constant(index, INT64)
+    has_two_biases = node.op_type == "GRU"
     rows = (np.array(_GATE_ORDER[node.op_type])[:, None] * hidden + np.arange(hidden)).ravel()
     gate_rows = node.constant(rows)
 
@@ -69,14 +78,15 @@ def _direction(node: Node, x: str, index: int, reverse: bool, hidden: int) -> Se
         halves = [
             node.step("Gather", both, each) for each in (gate_rows, node.constant(rows + rows.size))
         ]
-        bias = node.step("Add", *halves) if is_lstm else node.step("Concat", *halves, axis=0)
+        bias = node.step("Concat", *halves, axis=0) if has_two_biases else node.step("Add", *halves)
     else:
-        bias = node.constant(np.zeros(rows.size * (1 if is_lstm else 2), node.dtype()))
+        bias = node.constant(np.zeros(rows.size * (1 + has_two_biases), node.dtype()))
     weights = [node.step("Gather", part(slot), gate_rows) for slot in (_W, _R)]
     states = [state(slot) for slot in ((_HIDDEN, _CELL) if is_lstm else (_HIDDEN,))]
     outputs = [node.temporary(name) for name in ("Y", "h", "c")[: 1 + len(states)]]
     inputs = [x, *weights, bias, *states, *filter(None, [node.input(_LENGTHS)])]
-    node.emit(
-        node.op_type, inputs, outputs, reverse=reverse, **node.attributes("linear_before_reset")
-    )
+    args = node.attributes("linear_before_reset")
+    if node.op_type == "RNN":
+        args["activation"] = [*node["activations"], "tanh", "tanh"][index].lower()
+    node.emit(node.op_type, inputs, outputs, reverse=reverse, **args)
     return outputs

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 
-from netgraph.ir.types import CODE_OF_DTYPE, FLOATS, INT64
+from netgraph.ir.types import CODE_OF_DTYPE, INT64, SMALL_FLOATS, is_float
 from netgraph.onnx._node import Node, converts
-from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, array_of, computed_as, values_of
+from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, array_of, values_of
 
 _END = np.iinfo(np.int64).max
 _CONSTANT_DTYPES = {
@@ -43,10 +43,19 @@ def constant_of_shape(node: Node) -> None:
 
 @converts("Cast", "CastLike")
 def cast(node: Node) -> None:
-    node.ignore("saturate", "round_mode")  # they concern 8-bit floats only
     dtype = node.dtype(1) if node.op_type == "CastLike" else DTYPE_OF_ELEMENT.get(node["to"])
-    if dtype is not None:
-        node.emit("Cast", node.inputs[:1], to=CODE_OF_DTYPE[computed_as(dtype)])
+    if dtype is None:
+        return node.refuse(f"to the data type {node['to']}")
+    args = node.attributes("saturate", "round_mode")
+    node.emit(
+        "Cast", node.inputs[:1], to=CODE_OF_DTYPE[dtype], **(args if dtype in SMALL_FLOATS else {})
+    )
+
+
+@converts("BitCast")
+def bit_cast(node: Node) -> None:
+    if (dtype := DTYPE_OF_ELEMENT.get(node["to"])) is not None:
+        node.emit("BitCast", to=CODE_OF_DTYPE[dtype])
 
 
 def sliced(node: Node, x: str, start: int, end: int, axis: int = 0, step: int = 1) -> list[str]:
@@ -118,4 +127,4 @@ def gather(node: Node) -> None:
 @converts("Range")
 def range_(node: Node) -> None:
     node.ignore("stash_type")
-    node.emit("Range", count_in_float64=node.dtype() in FLOATS or None)
+    node.emit("Range", count_in_float64=is_float(node.dtype()) or None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, FLOATS
+from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, FLOAT64, is_float
 from netgraph.onnx._node import Node, converts
 from netgraph.ops.windows import SAME, SAME_LOWER, VALID
 
@@ -76,7 +76,7 @@ def average_pool(node: Node) -> None:
 @converts("MaxPool")
 def max_pool(node: Node) -> None:
     x, window, storage_order = node.inputs[0], _pool_window(node), node["storage_order"]
-    if node.dtype() in FLOATS:
+    if is_float(node.dtype()):
         node.emit("MaxPool", [x], node.outputs[:1], **window)
     else:
         x = node.step("Cast", x, to=CODE_OF_DTYPE[FLOAT32])
@@ -84,6 +84,36 @@ def max_pool(node: Node) -> None:
         node.emit("Cast", [pooled], node.outputs[:1], to=CODE_OF_DTYPE[node.dtype()])
     if node.output(1):
         node.emit("MaxPoolIndices", [x], node.outputs[1:], storage_order=storage_order, **window)
+
+
+@converts("LpPool")
+def lp_pool(node: Node) -> None:
+    node.emit("LpPool", p=node["p"], **_pool_window(node))
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(node: Node) -> None:
+    _require_image(node)
+    node.emit("LpPool", p=node["p"], global_pooling=True)
+
+
+@converts("DeformConv")
+def deform_conv(node: Node) -> None:
+    inputs = [*node.inputs[:3], node.operand("", 4, node.dtype())]
+    args = _window(node) | node.attributes("group", "offset_group")
+    if not node.input(3):
+        return node.emit("DeformConv", inputs, **args)
+    y = node.step("DeformConv", *inputs, **args)
+    node.emit("Add", [y, node.inputs[3]], broadcast=True, axis=1)
+
+
+@converts("GridSample")
+def grid_sample(node: Node) -> None:
+    inputs, dtype = node.inputs, node.dtype()
+    if dtype != node.dtype(1):
+        inputs, dtype = [node.cast(each, FLOAT64) for each in inputs], FLOAT64
+    mode, args = node["mode"].removeprefix("bi"), node.attributes("padding_mode", "align_corners")
+    node.emit_and_cast("GridSample", inputs, dtype, mode=mode, **args)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

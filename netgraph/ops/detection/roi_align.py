@@ -1,9 +1,10 @@
 """RoIAlign. Its kernels keep the channels last, so that each sample is a few vector operations."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Sample
+from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, TensorType, ceil_div, common_dtype, require_shape
 from netgraph.kernels.jit import inline
@@ -107,6 +108,32 @@ def _align_bin(cell: int, x: Any, y: Any, rois: Any, scale: Any, g: _Geometry) -
     _visit_bin(cell, 0, g.channels, x, y, rois, scale, g, False)
 
 
+def _largest_in_bin(cell: int, x: Any, y: Any, rois: Any, scale: Any, g: _Geometry) -> None:
+    roi, row = cell // (g.pooled_h * g.pooled_w), cell // g.pooled_w % g.pooled_h
+    x1, y1, x2, y2 = corners(rois, roi, g.columns, scale)
+    top, dy, rows, first_row, last_row = _samples(y1, y2, row, g.pooled_h, g.height, g)
+    left, dx, columns, first, last = _samples(x1, x2, cell % g.pooled_w, g.pooled_w, g.width, g)
+    base, bin_at = image_of(rois, roi, g.columns) * g.height, cell * g.channels
+    bottom, right = top + (rows - 1) * dy, left + (columns - 1) * dx
+    inside = top >= -1 and left >= -1 and bottom <= g.height and right <= g.width
+    for channel in range(g.channels):  # a sample outside the image counts as 0
+        y[bin_at + channel] = -math.inf if inside and rows and columns else 0
+    for i in range(first_row, last_row):
+        for j in range(first, last):
+            if not (-1 <= top + i * dy <= g.height and -1 <= left + j * dx <= g.width):
+                continue
+            above, below, down = _neighbours(top + i * dy, g.height)
+            before, after, across = _neighbours(left + j * dx, g.width)
+            for corner in range(4):
+                share = (down if corner & 2 else 1 - down) * (across if corner & 1 else 1 - across)
+                line = (base + (below if corner & 2 else above)) * g.width
+                pixel = (line + (after if corner & 1 else before)) * g.channels
+                for channel in range(g.channels):
+                    term = share * x[pixel + channel] if share else 0.0
+                    if term > y[bin_at + channel] or term != term:
+                        y[bin_at + channel] = term
+
+
 def _align_gradient(block: int, dx: Any, dy: Any, rois: Any, scale: Any, g: _Geometry) -> None:
     """Regions overlap, so the work is shared out by channel."""
     start = block * _CHANNEL_BLOCK
@@ -140,15 +167,18 @@ class _Aligning(RegionPooling):
         geometry = _Geometry._make([*sizes, self.sampling_ratio, int(self.aligned)])
         return rois, x.dtype.type(self.spatial_scale), geometry
 
-    def _bin_weights(self, low: float, high: float, parts: int, extent: int) -> np.ndarray:
-        """For the reference: how much each bin takes of each pixel, along one side."""
+    def _sample_weights(self, low: float, high: float, parts: int, extent: int) -> np.ndarray:
+        """For the reference: how much each sample of each bin takes of each pixel, on one side."""
         length = high - low if self.aligned else max(high - low, 1)
         count = self.sampling_ratio if self.sampling_ratio > 0 else math.ceil(length / parts)
         if count <= 0:
-            return np.zeros((parts, extent))
+            return np.zeros((parts, 1, extent))
         at = low - 0.5 * self.aligned + (np.arange(parts * count) + 0.5) * length / (parts * count)
         hats = np.maximum(0, 1 - abs(np.clip(at, 0, extent - 1)[:, None] - np.arange(extent)))
-        return (hats * ((at >= -1) & (at <= extent))[:, None]).reshape(parts, count, -1).mean(1)
+        return (hats * ((at >= -1) & (at <= extent))[:, None]).reshape(parts, count, -1)
+
+    def _bin_weights(self, low: float, high: float, parts: int, extent: int) -> np.ndarray:
+        return self._sample_weights(low, high, parts, extent).mean(1)
 
     def _matrices(self, x: np.ndarray, rois: np.ndarray) -> Iterator[tuple[Any, ...]]:
         """For the reference: each region's image, row weights and column weights."""
@@ -172,6 +202,7 @@ class RoIAlign(_Aligning):
     """
 
     signature = "X, rois -> Y"
+    onnx_mode: ClassVar[str] = "avg"
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         return [self._pooled_type(inputs[0], inputs[1], self.order)]
@@ -208,6 +239,7 @@ class RoIAlign(_Aligning):
             output_width=self.pooled_w,
             sampling_ratio=max(self.sampling_ratio, 0),
             spatial_scale=self.spatial_scale,
+            mode=self.onnx_mode,
         )
         return [onnx.node("Transpose", y, perm=list(TO_NHWC)) if last else y]
 
@@ -219,6 +251,39 @@ class RoIAlign(_Aligning):
         yield Sample(x, rois[:0])
         yield Sample(x[:1], rois, error="roi 0 is of image 1")
         yield Sample(x, rois * np.array([1, 1, np.inf, 1, 1], "f4"), error="impossible corners")
+
+
+@register("RoIAlignMax")
+class RoIAlignMax(RoIAlign):
+    """RoIAlign in ONNX's mode max: the largest of the four weighted terms of any sample in a bin."""
+
+    onnx_mode = "max"
+    gradient = Operator.gradient
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        (x, rois), (y,) = inputs, outputs
+        rest, bins = self._prepare(emit, x, rois, y), math.prod(y.shape[:3])
+        emit.for_each(_largest_in_bin, bins, x, y, *rest, cost=80 + 10 * y.shape[3])
+
+    def _bin_weights(self, low: float, high: float, parts: int, extent: int) -> np.ndarray:
+        return self._sample_weights(low, high, parts, extent)
+
+    def _blend(self, image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        planes = image if self.order == "NCHW" else image.transpose(2, 0, 1)
+        y = np.empty((len(planes), len(rows), len(columns)), image.dtype)
+        for i, j in np.ndindex(y.shape[1:]):
+            terms = []
+            for weights in itertools.starmap(np.outer, itertools.product(rows[i], columns[j])):
+                weighted = planes[:, weights > 0] * weights[weights > 0]
+                terms.append(np.pad(weighted, [(0, 0), (0, 4 - weighted.shape[1])]))
+            y[:, i, j] = np.max(terms, (0, 2))
+        return y if self.order == "NCHW" else y.transpose(1, 2, 0)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x, rois = cls._sample_inputs(rng)
+        yield Sample(x, rois, pooled_h=2, pooled_w=3, spatial_scale=0.5)
+        yield Sample(x, rois[:0])
 
 
 @register("RoIAlignGradient")

@@ -7,12 +7,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from netgraph.errors import NetError
+from netgraph.ir.backward import Backward
 from netgraph.ir.context import Context
+from netgraph.ir.export import Exporter
 from netgraph.ir.operator import HostOperator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT32, TensorType, common_dtype, require, require_shape
+from netgraph.ir.types import INT32, INT64, TensorType, common_dtype, require, require_shape
 from netgraph.kernels.jit import inline, kernel
 from netgraph.ops.detection.boxes import BoxOperator, moved_boxes, moved_side
+from netgraph.ops.exporting import ExportedAsIs, unless_empty
+from netgraph.ops.small_inputs import int64, one_integer, one_number
 
 _HARD, _LINEAR, _GAUSSIAN = range(3)
 
@@ -291,3 +295,58 @@ class BoxWithNMSLimit(BoxOperator, HostOperator):
         yield Sample(scores, boxes, soft_nms_enabled=1, soft_nms_method="gaussian")
         yield Sample(scores[:0], boxes[:0], outputs=4)
         yield Sample(scores, boxes, np.array([5, 8], "f4"), error="share out the 12 rows")
+
+
+@register("NonMaxSuppression")
+class NonMaxSuppression(ExportedAsIs, HostOperator):
+    """(image, class, box) for the `most` best boxes of each image and class
+
+    A box must score above `least`, and overlap no better one by more than `overlap`. It is two
+    opposite corners or, with `center_point_box`, its centre and its size.
+    """
+
+    center_point_box: bool = False
+    signature = "boxes, scores, most, overlap, least -> selected"
+
+    def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:
+        _require_floats(inputs[:2])
+        boxes, scores = inputs[:2]
+        require(scores.ndim == 3, "scores must have shape [images, classes, boxes]")
+        require_shape("boxes", boxes, (len(scores), scores.shape[2], 4))
+        return [self._select(inputs, _suppress)]
+
+    def reference(self, *inputs: Any) -> Any:
+        return self._select(inputs, _suppress_reference)
+
+    def _select(self, inputs: Sequence[Any], suppress: Callable) -> np.ndarray:
+        (boxes, scores, *limits), roles = inputs, ("most", "overlap", "least")
+        require(all(isinstance(each, np.ndarray) for each in limits), "it takes dense tensors only")
+        most = one_integer("most", limits[0]) if limits[0].size else 0
+        overlap, least = (
+            one_number(role, each) if each.size else default
+            for role, each, default in zip(roles[1:], limits[1:], (0, math.nan), strict=True)
+        )
+        require(0 <= overlap <= 1, f"overlap must be from 0 to 1, not {overlap}")
+        a, b = boxes[..., :2], boxes[..., 2:]
+        a, b = (a - b / 2, a + b / 2) if self.center_point_box else (a, b)
+        boxes = np.concatenate([np.minimum(a, b), np.maximum(a, b)], -1)
+        found, rule = [np.empty((0, 3), INT64)], _Rule(0, float(overlap), most)
+        for image, label in np.ndindex(scores.shape[:2]):
+            (rows,) = np.nonzero(~(scores[image, label] <= least))
+            kept = rows[suppress(boxes[image, rows], scores[image, label, rows], rule)[0]]
+            found.append(np.stack(np.broadcast_arrays(image, label, kept), 1))
+        return np.concatenate(found)
+
+    def gradient(self, back: Backward) -> None:
+        pass
+
+    def exported_inputs(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return [*inputs[:2], *unless_empty(onnx, inputs[2:])]
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        boxes, scores = _random_boxes(rng, 2, 12), rng.random((2, 3, 12), "f4")
+        limits = int64(4), *np.array([[0.3], [0.2]], "f4")
+        yield Sample(boxes, scores, *limits)
+        yield Sample(boxes[:0], scores[:0], *limits, center_point_box=1)
+        yield Sample(boxes[:1], scores, *limits, error="boxes must have shape")

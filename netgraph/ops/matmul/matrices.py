@@ -10,8 +10,9 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import Shape, TensorType, broadcast_shapes, common_dtype, require
+from netgraph.ir.types import NUMBERS, Shape, TensorType, broadcast_shapes, common_dtype, require
 from netgraph.ops.matmul.dense import as_matrix, matrix_shape
+from netgraph.ops.matmul.integers import number_product
 from netgraph.ops.sample_tensors import draws
 from netgraph.primitives import reduce, reshape, transpose
 from netgraph.primitives.product import matmul
@@ -103,7 +104,7 @@ class _Batched(Operator):
             "A and B differ in their leading axes, and `broadcast` is off",
         )
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *left[:-1], *right[1:])
-        return TensorType(shape, common_dtype([a, b]))
+        return TensorType(shape, common_dtype([a, b], NUMBERS))
 
     def matrices(self, graph: Graph, a: Value, b: Value) -> tuple[Value, Value]:
         def side(x: Value, transposed: bool, as_vector: Shape) -> Value:
@@ -133,7 +134,7 @@ class BatchMatMul(_Batched):
         return [y if y.ndim or self.scalar_product else y.like([1])]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        y = matmul(graph, *self.matrices(graph, *inputs), self.engine)
+        y = number_product(graph, *self.matrices(graph, *inputs), self.engine)
         return [reshape(graph, y, self.infer(inputs)[0].shape)]
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -160,6 +161,7 @@ class BatchMatMul(_Batched):
         yield Sample(*draws(rng, (2, 3, 4), (2, 5, 4)), trans_b=1)
         yield Sample(*draws(rng, (2, 1, 4, 3), (3, 4, 5)), trans_a=1, broadcast=1)
         yield Sample(*draws(rng, (2, 3, 4), (4,)), broadcast=1)
+        yield Sample(*rng.integers(-9, 9, (2, 2, 3, 3)))
         yield Sample(*draws(rng, (0, 3, 4), (0, 4, 2)))
         yield Sample(*draws(rng, (2, 3, 4), (1, 4, 2)), error="broadcast")
 
