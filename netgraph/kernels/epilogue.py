@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Epilogue
 from netgraph.ir.formula import Formula, trace
@@ -53,7 +55,8 @@ class Finish(NamedTuple):
         ]
         dtypes = self.formula.input_dtypes
         (value,) = vector.evaluate(self.formula, [result, *operands], dtypes)
-        vector.store(vector.builder.gep(pointers[-1], [column]), value, dtypes[0], mask)
+        place = vector.builder.gep(pointers[-1], [column])
+        vector.store(place, value, self.formula.output_dtypes[0], mask)
 
 
 def _last_stride(buffer: Buffer) -> int:
@@ -61,11 +64,16 @@ def _last_stride(buffer: Buffer) -> int:
 
 
 def compile_epilogue(
-    emit: Emitter, epilogue: Epilogue | None, output: Buffer, shape: Sequence[int]
+    emit: Emitter,
+    epilogue: Epilogue | None,
+    output: Buffer,
+    shape: Sequence[int],
+    result_dtype: np.dtype | None = None,
 ) -> tuple[Finish, list[Buffer]] | None:
     """The operands and then the output, all viewed as `shape`; or None if their strides forbid it."""
     function, operands = epilogue or NO_EPILOGUE
-    formula = trace(function, [output.dtype, *(each.dtype for each in operands)])
+    given = output.dtype if result_dtype is None else result_dtype
+    formula = trace(function, [given, *(each.dtype for each in operands)])
     formula, constants = formula.with_constants_as_inputs()
     views = []
     for each in (*operands, *map(emit.constant, constants), output):

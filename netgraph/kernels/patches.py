@@ -5,16 +5,16 @@ from netgraph.ir.emitter import Emitter
 from netgraph.ir.window import Window
 
 
-def padded(emit: Emitter, x: Buffer, window: Window) -> Buffer:
-    """`x[batch, *spatial, channels]` with the zeros around it that the windows reach."""
+def padded(emit: Emitter, x: Buffer, window: Window, value: Buffer | None = None) -> Buffer:
+    """`x[batch, *spatial, channels]` with the zeros, or the `value`s, around it that the windows reach."""
     size = x.shape[1:-1]
     if window.stays_inside(size):
         return x
     whole = emit.temporary((x.shape[0], *window.reach, x.shape[-1]), x.dtype)
-    inside = whole
+    inside, value = whole, value or emit.constant(0, x.dtype)
     for axis, (before, extent) in enumerate(zip(window.before, size, strict=True), 1):
-        emit.fill(inside.along(axis, 0, before), 0)
-        emit.fill(inside.along(axis, before + extent, None), 0)
+        emit.copy(value, inside.along(axis, 0, before))
+        emit.copy(value, inside.along(axis, before + extent, None))
         inside = inside.along(axis, before, before + extent)
     emit.copy(x[tuple(map(slice, inside.shape))], inside)
     return whole

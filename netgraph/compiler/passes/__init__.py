@@ -3,18 +3,21 @@
 from collections.abc import Collection
 
 from netgraph._settings import settings
-from netgraph.compiler.passes import affine, bands, fusion, layout
+from netgraph.compiler.passes import affine, bands, fusion, integers, layout
 from netgraph.compiler.passes.dead_code import remove_dead_code
 from netgraph.compiler.passes.rewriting import Rewriter, Rule
 from netgraph.ir.graph import Graph
 
 RULES: tuple[Rule, ...] = (
     layout.sink_transposes,
+    integers.multiply_integers,
     layout.share_transposes,
     layout.sink_views,
     affine.merge_lines,
     affine.scale_weights,
+    integers.absorb_maps,
     fusion.fuse_maps,
+    integers.absorb_remaining_maps,
     fusion.fuse_epilogues,
     layout.multiply_channels_first,
     fusion.fuse_prologues,

@@ -13,6 +13,7 @@ from netgraph.ir.types import FLOAT32, INT32, INT64, TensorType, require, requir
 from netgraph.ops.conv.layers import Convolving
 from netgraph.ops.matmul.matrices import BatchMatMul
 from netgraph.primitives import reshape
+from netgraph.primitives.convolution import Convolution
 from netgraph.primitives.integer_product import BYTES, integer_convolution, integer_matmul
 
 _FLOAT_PRODUCT = BatchMatMul(broadcast=True, scalar_product=True)
@@ -103,8 +104,8 @@ class ConvInteger(Convolving):
         x, w = (self.to_last(graph, each) for each in inputs[:2])
         x_zero, w_zero = _zero_points(graph, inputs)
         w_zero = reshape(graph, w_zero, (w_zero.size,) + (1,) * (w.ndim - 1))
-        window = self.window_of(*inputs[:2])
-        y = integer_convolution(graph, x, x_zero, w, w_zero, window, self.group)
+        op = Convolution(window=self.window_of(*inputs[:2]), groups=self.group)
+        y = integer_convolution(graph, x, x_zero, w, w_zero, op)
         return [self.from_last(graph, y)]
 
     def reference(self, x: np.ndarray, w: np.ndarray, x_zero: Any = 0, w_zero: Any = 0) -> Any:

@@ -15,6 +15,7 @@ from netgraph.ir.sizes import larger
 from netgraph.ir.types import FLOAT32, INT32, UINT8, TensorType, is_float, require
 from netgraph.ops.quantized.linear import DequantizeLinear, Scaled
 from netgraph.ops.quantized.tensors import Int8Operator, int8_sample, require_int8
+from netgraph.ops.statistics.printing import Periodic
 from netgraph.primitives import elementwise, reduce, reshape
 from netgraph.primitives.quantizing import dequantize, parts_of
 from netgraph.proto import OperatorDef
@@ -45,7 +46,7 @@ def _ends(dtype: np.dtype) -> tuple[float, float]:
 
 
 @register("RealValues")
-class RealValues(Scaled):
+class RealValues(Scaled, Periodic):
     """Y = X dequantized to float32; clipped = the share of X that is at an end of its range
 
     An end that stands for 0, as after a ReLU, does not count. X is an Int8 blob, or comes with
@@ -54,6 +55,10 @@ class RealValues(Scaled):
 
     signature = "X, scale?, zero_point? -> Y, clipped"
     reads_encoded = True
+
+    def __post_init__(self) -> None:
+        Scaled.__post_init__(self)
+        Periodic.__post_init__(self)
 
     def _dequantizer(self) -> DequantizeLinear:
         return DequantizeLinear(axis=self.axis, block_size=self.block_size)
