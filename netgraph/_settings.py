@@ -31,6 +31,8 @@ class Settings:
     """Let the Save, Load and Print ops of loaded nets reach outside the current folder."""
     max_tensor_bytes: int = 16 << 30
     max_file_bytes: int = 8 << 30
+    max_program_bytes: int = 256 << 20
+    """How much of the cache folder compiled programs may take. 0 keeps none."""
     max_ops: int = 1_000_000
     max_nesting: int = 24
 

@@ -45,9 +45,9 @@ def executable_of(net, feeds, outputs):
     space = workspace.Workspace()
     for name, value in feeds.items():
         space.feed_blob(name, value)
-    return next(space._create(net, outputs).plans()).executable
+    return next(space._create(net, outputs).plans())[1].executable
 
 
 def kernels_of(net, feeds, outputs):
     """The kernels that a steady-state run launches."""
-    return [launch.name for launch in executable_of(net, feeds, outputs).launches]
+    return [launch.name for launch in executable_of(net, feeds, outputs).program.code.rows]

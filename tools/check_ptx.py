@@ -27,10 +27,8 @@ from netgraph.kernels.cuda.indexing import Matrix
 from netgraph.kernels.cuda.language import FACTORIES, Geometry
 from netgraph.kernels.cuda.launcher import Launch
 from netgraph.kernels.signature import kind_of, words
-from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.cuda.device import CudaDevice
 from netgraph.runtime.cuda.support import sample_graphs
-from netgraph.runtime.store import Store
 
 CAPABILITY = (9, 0)
 H100 = CudaDevice(types.SimpleNamespace(geometry=Geometry(blocks=132 * 8)))
@@ -99,10 +97,9 @@ def all_graphs() -> Iterator[tuple[str, Graph]]:
 
 
 def launches_of(graph: Graph) -> list[Launch]:
-    if not all(H100.supports(node.op) for node in graph.nodes):
+    if not all(node.op.binds_on("cuda") for node in graph.nodes):
         return []
-    state = NetState(Store())
-    placed = Placement(graph, H100, (), lambda origin: OpContext(state, origin))
+    placed = Placement(graph, H100.emitter(), ())
     return [each for each in placed.emit.launches if each.kernel]
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from netgraph._loading.model import Model
 from netgraph.cli._inputs.feeding import known_blobs
 from netgraph.compiler.instruction import unsupported_ops
-from netgraph.compiler.shapes import InferredOp, infer_ops
 from netgraph.errors import NetgraphError
 from netgraph.ir.blob import all_ops
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.types import TensorType
+from netgraph.runtime.shapes import InferredOp, infer_ops
 
 
 def _blob(name: str, tensor: TensorType | None) -> dict[str, Any]:

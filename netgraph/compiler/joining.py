@@ -8,7 +8,7 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.primitives import Concatenate
 
 
-def find_homes(graph: Graph, excluded: Collection[Value]) -> dict[Value, Buffer]:
+def places_in_joins(graph: Graph, excluded: Collection[Value]) -> dict[Value, Buffer]:
     """The buffers of those values, and of the tensors that they are parts of."""
     needs_dense = {
         value
@@ -16,9 +16,9 @@ def find_homes(graph: Graph, excluded: Collection[Value]) -> dict[Value, Buffer]
         if not node.op.takes_pitched(node.inputs)
         for value in (*node.inputs, *node.outputs)
     }
-    homes: dict[Value, Buffer] = {}
+    places: dict[Value, Buffer] = {}
     sliced_along: dict[Value, int] = {}
-    for node in reversed(graph.nodes):  # so a whole has its home before its parts ask for theirs
+    for node in reversed(graph.nodes):  # so a whole has its place before its parts ask for theirs
         if not isinstance(node.op, Concatenate) or node.outputs[0] in excluded:
             continue
         whole, axis = node.outputs[0], node.op.axis
@@ -26,10 +26,10 @@ def find_homes(graph: Graph, excluded: Collection[Value]) -> dict[Value, Buffer]
             continue
         if sliced_along.get(whole, axis) != axis:  # that gives strides that no op has agreed to
             continue
-        place = homes.get(whole) or Buffer(Memory(whole.nbytes), whole.shape, whole.dtype)
+        place = places.get(whole) or Buffer(Memory(whole.nbytes), whole.shape, whole.dtype)
         for value, part in zip(node.inputs, node.op.parts(node.inputs, place), strict=True):
             maker = value.producer
-            unfit = value in excluded or value in needs_dense or value in homes
+            unfit = value in excluded or value in needs_dense or value in places
             if maker and not (unfit or maker.op.updates):
-                homes[whole], homes[value], sliced_along[value] = place, part, axis
-    return homes
+                places[whole], places[value], sliced_along[value] = place, part, axis
+    return places

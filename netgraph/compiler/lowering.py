@@ -7,13 +7,14 @@ import numpy as np
 from netgraph.compiler import precision
 from netgraph.compiler.instruction import Instruction
 from netgraph.errors import InputError
-from netgraph.ir.graph import Graph, Node, Value
+from netgraph.ir.graph import Graph, Node, Value, folded
 from netgraph.ir.origin import Origin
+from netgraph.ir.sizes import as_array, varies
 from netgraph.ir.types import TensorType, ValuesUnknown
-from netgraph.runtime.context import NetState, OpContext
-from netgraph.runtime.store import Store
 
 _MOST_PLAN_TIME_ELEMENTS = 256
+RunGraph = Callable[[Graph], list[np.ndarray]]
+"""Gives the outputs of a graph that has no inputs."""
 
 
 class Lowering:
@@ -24,14 +25,18 @@ class Lowering:
         device: str,
         type_of: Callable[[str], TensorType | None],
         contents_of: Callable[[str], np.ndarray],
+        run: RunGraph,
     ) -> None:
         self.graph = Graph(device, self._evaluate)
+        self.graph.folds = True
         self.written: dict[str, Value] = {}
-        self.assumed: dict[str, np.ndarray] = {}
-        """Input contents that shapes were worked out from. The graph holds only for those."""
-        self._type_of, self._contents_of = type_of, contents_of
+        self._type_of, self._contents_of, self._run = type_of, contents_of, run
         self._input_names: dict[Value, str] = {}
         self._aliases: dict[str, set[str]] = {}
+
+    def close(self) -> None:
+        """A graph has cycles, so only the collector frees it. It must not keep the blobs till then."""
+        del self._type_of, self._contents_of, self._run
 
     def read(self, name: str) -> Value:
         value = self.written.get(name) or self.graph.inputs.get(name)
@@ -78,17 +83,16 @@ class Lowering:
         self.written[name] = value
 
     def _evaluate(self, wanted: Value) -> np.ndarray:
-        """Work out a small value now, with the kernels that would have made it."""
+        """Work out a small value now: by folding, or with the kernels that would have made it."""
         if wanted in self._input_names:
-            name = self._input_names[wanted]
-            return self.assumed.setdefault(name, np.array(self._contents_of(name)))
+            return as_array(self._contents_of(self._input_names[wanted]), wanted.dtype)[0]
         nodes: dict[Node, None] = {}
         sources, pending = [], [(wanted, False)]
         while pending:
             value, inputs_listed = pending.pop()
             node = value.producer if value.contents is None else None
             impure = node is not None and (node.op.effects or not node.op.binds_on("cpu"))
-            if impure or (value.contents is None and value.size > _MOST_PLAN_TIME_ELEMENTS):
+            if impure or (value.contents is None and not _is_small(value)):
                 raise ValuesUnknown
             if node is None:
                 sources.append(value)
@@ -97,8 +101,25 @@ class Lowering:
             elif node not in nodes:
                 pending += [(value, True), *((each, False) for each in node.inputs)]
         for value in sources:
-            value.values()
-        return _run(list(nodes), wanted)
+            value.known()
+        for node in nodes:
+            result = folded(node.op, node.inputs, node.outputs)
+            for value, contents in zip(
+                node.outputs, self._run_node(node) if result is None else [result], strict=False
+            ):
+                value.contents = contents
+        return wanted.known()
+
+    def _run_node(self, node: Node) -> list[np.ndarray]:
+        graph = Graph()
+        graph.origins = node.origins
+        outputs = graph.add(node.op, *(graph.constant(value.values()) for value in node.inputs))
+        graph.outputs = {str(at): value for at, value in enumerate(outputs)}
+        return self._run(graph)
+
+
+def _is_small(value: Value) -> bool:
+    return not varies(*value.shape) and value.size <= _MOST_PLAN_TIME_ELEMENTS
 
 
 def _refuse_growth(origin: Origin, inputs: list[Value], output: Value) -> None:
@@ -108,13 +129,3 @@ def _refuse_growth(origin: Origin, inputs: list[Value], output: Value) -> None:
                 f"in place, it cannot broadcast {name!r} to {list(output.shape)}. "
                 "Give the output another name."
             )
-
-
-def _run(nodes: list[Node], wanted: Value) -> np.ndarray:
-    """Run nodes whose other inputs all have contents."""
-    graph, copies = Graph(), dict[Value, Value]()
-    for node in nodes:
-        graph.origins = node.origins
-        inputs = [copies.get(value) or graph.constant(value.values()) for value in node.inputs]
-        copies.update(zip(node.outputs, graph.add(node.op, *inputs), strict=False))
-    return OpContext(NetState(Store()), None).evaluate(graph, copies[wanted])

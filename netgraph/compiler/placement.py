@@ -1,15 +1,15 @@
 """Gives each value of a graph its memory, and has each node emit its work."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from netgraph._settings import settings
-from netgraph.compiler.joining import find_homes
+from netgraph.compiler.joining import places_in_joins
 from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.context import Context
+from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Node, Value
-from netgraph.ir.origin import Origin
-from netgraph.runtime.device import Device
+from netgraph.ir.origin import NO_OP
+from netgraph.ir.sizes import same, same_shape
 
 
 def _whole(memory: Memory, value: Value) -> Buffer:
@@ -29,12 +29,10 @@ class Placement:
     def __init__(
         self,
         graph: Graph,
-        device: Device,
+        emit: Emitter,
         static: Collection[Value],
-        context_of: Callable[[Origin | None], Context],
     ) -> None:
-        self.graph, self.device, self.static, self.context_of = graph, device, static, context_of
-        self.emit = device.emitter()
+        self.graph, self.emit, self.static = graph, emit, static
         self.inputs = {name: Memory(v.nbytes, v in static) for name, v in graph.inputs.items()}
         self.outputs = {name: self._output_memory(name, v) for name, v in graph.outputs.items()}
         self.spans: list[tuple[Node, int, int]] = []
@@ -54,7 +52,7 @@ class Placement:
         for name, value in graph.inputs.items():
             self._settle(value, _whole(self.inputs[name], value))
         if settings.optimize:
-            for value, buffer in find_homes(graph, {*static, *self._published_as}).items():
+            for value, buffer in places_in_joins(graph, {*static, *self._published_as}).items():
                 self._settle(value, buffer)
         for position, node in enumerate(graph.nodes):
             self._bind(position, node)
@@ -75,7 +73,7 @@ class Placement:
 
     def _buffer(self, value: Value) -> Buffer:
         if value not in self._buffers:
-            self._buffers[value] = self.emit.constant(value.values())
+            self._buffers[value] = self.emit.constant(value.known(), value.dtype)
         return self._buffers[value]
 
     def _bind(self, position: int, node: Node) -> None:
@@ -83,19 +81,20 @@ class Placement:
         inputs = [self._buffer(value) for value in node.inputs]
         if node.op.is_view:
             return self._settle(node.outputs[0], node.op.view(inputs[0]))
-        emit.context = self.context_of(node.origins[0] if node.origins else None)
+        origin = node.origins[0] if node.origins else NO_OP
         emit.preparing = bool(node.outputs) and node.outputs[0] in self.static
-        with emit.context.origin.blamed():
+        with origin.blamed():
             outputs: list[Buffer] = []
             for index, value in enumerate(node.outputs):
                 outputs.append(self._choose(position, node, index, inputs, outputs))
                 self._settle(value, outputs[-1])
+            emit.begin(origin, node.op.engine, inputs, outputs)
             for index, source in node.op.updates.items():
                 if index < len(outputs) and outputs[index].memory is not inputs[source].memory:
                     emit.copy(inputs[source], outputs[index])
             all_empty = outputs and not any(each.size for each in outputs)
             if node.op.effects or node.op.checks_contents or not all_empty:
-                self.device.bind(node.op, emit, inputs, outputs)
+                emit.include(node.op, inputs, outputs)
         emit.preparing = False
         self.spans.append((node, first, len(emit.launches)))
         self._made_after.update(dict.fromkeys(node.outputs, len(emit.launches)))
@@ -114,8 +113,9 @@ class Placement:
                 and all(each.memory is not memory for each in taken)
                 and all(
                     (node.op.may_overwrite(at, index) or node.op.updates.get(index) == at)
-                    and (each.shape, each.dtype, each.offset, each.contiguous)
-                    == (value.shape, value.dtype, 0, True)
+                    and same_shape((*each.shape, each.offset), (*value.shape, 0))
+                    and each.dtype == value.dtype
+                    and each.contiguous
                     for at, each in enumerate(inputs)
                     if each.memory is memory
                 )
@@ -135,7 +135,7 @@ class Placement:
             if settings.optimize:
                 candidates += [each.memory for each in inputs if self._is_scratch(each.memory)]
         for memory in candidates:
-            if memory.nbytes == value.nbytes and is_free(memory):
+            if is_free(memory) and same(memory.nbytes, value.nbytes):
                 return _whole(memory, value)
         return _whole(Memory(value.nbytes), value)
 
@@ -145,7 +145,7 @@ class Placement:
     def _publish(self) -> None:
         """Copy the outputs that could not be made in their blobs."""
         emit, pending = self.emit, []
-        emit.context = self.context_of(None)
+        emit.begin(NO_OP, "", (), ())
         for name, value in self.graph.outputs.items():
             source = self._buffer(value)
             if source.memory is self.outputs[name]:

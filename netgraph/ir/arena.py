@@ -2,10 +2,12 @@
 
 import bisect
 import collections
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netgraph.ir.buffer import Memory
+from netgraph.ir.sizes import estimate, larger, varies
 from netgraph.ir.types import ceil_div
 
 ALIGNMENT = 64
@@ -63,16 +65,50 @@ class _FreeList:
         return stop
 
 
+class _Slots:
+    """Sizes that vary cannot be packed, so each slot is as large as the largest that uses it."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self.free: list[int] = []
+        self._held: list[set[int]] = []
+
+    def take(self, size: int) -> int:
+        def waste(slot: int) -> tuple[bool, int]:
+            return id(size) not in self._held[slot], abs(
+                estimate(self.sizes[slot]) - estimate(size)
+            )
+
+        if not self.free:
+            self.free.append(len(self.sizes))
+            self.sizes.append(size)
+            self._held.append({id(size)})
+        slot = min(reversed(self.free), key=waste)
+        self.free.remove(slot)
+        if id(size) not in self._held[slot]:
+            self._held[slot].add(id(size))
+            self.sizes[slot] = larger(self.sizes[slot], size)
+        return slot
+
+
 def assign_offsets(lifetimes: Mapping[Memory, tuple[int, int]]) -> tuple[dict[Memory, int], int]:
-    """Each memory's offset, and the bytes in all."""
+    """Each memory's offset, and the bytes in all. Those whose sizes vary come last."""
     born, dying = collections.defaultdict(list), collections.defaultdict(list)
     for memory, (first, last) in lifetimes.items():
         born[first].append(memory)
         dying[last].append(memory)
     free, offsets = _FreeList(), {}
+    slots, slot_of = _Slots(), {}
     for moment in sorted(born.keys() | dying.keys()):
-        for memory in sorted(born[moment], key=lambda memory: -memory.nbytes):
-            offsets[memory] = free.take(aligned(memory.nbytes))
+        for memory in sorted(born[moment], key=lambda memory: -estimate(memory.nbytes)):
+            if varies(memory.nbytes):
+                slot_of[memory] = slots.take(memory.nbytes)
+            else:
+                offsets[memory] = free.take(aligned(memory.nbytes))
         for memory in dying[moment]:
-            free.give_back(offsets[memory], offsets[memory] + aligned(memory.nbytes))
-    return offsets, free.end
+            if memory in slot_of:
+                slots.free.append(slot_of[memory])
+            else:
+                free.give_back(offsets[memory], offsets[memory] + aligned(memory.nbytes))
+    starts = list(itertools.accumulate(map(aligned, slots.sizes), initial=free.end))
+    return offsets | {memory: starts[slot] for memory, slot in slot_of.items()}, starts[-1]

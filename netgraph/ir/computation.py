@@ -5,6 +5,8 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.types import Shape, TensorType
@@ -54,6 +56,11 @@ class Computation:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(kw_only=True, eq=False)(cls)
 
+    @property
+    def takes_sizes(self) -> bool:
+        """Whether an extent may be a `Size`. A user's own op is given plain integers."""
+        return type(self).__module__.startswith("netgraph.")
+
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         """Validate the inputs and give the outputs' types. Kernels check nothing again.
 
@@ -83,6 +90,13 @@ class Computation:
         return source.reshape(*self.infer([source])[0].shape)
 
     # What follows only helps the planner to be fast. The defaults are always correct.
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        """The first output for a few integers that describe shapes, or None to run the kernels.
+
+        The arrays hold objects, some of which are `Size`s.
+        """
+        return None
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> int:
         return 0

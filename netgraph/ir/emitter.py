@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -12,9 +13,10 @@ from netgraph._settings import settings
 from netgraph.errors import LimitError
 from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.context import Context
 from netgraph.ir.formula import ScalarFunction
-from netgraph.ir.types import TensorType
+from netgraph.ir.origin import NO_OP, Origin
+from netgraph.ir.sizes import Scalar, as_array
+from netgraph.ir.types import INT64, TensorType
 
 Reduction = Literal["sum", "prod", "max", "min"]
 HostFunction = Callable[..., None]
@@ -32,7 +34,7 @@ class Epilogue(NamedTuple):
 def check_size(tensor: TensorType) -> None:
     # An empty tensor counts as if its empty axes had one element: loops and tables follow the rest.
     if (
-        TensorType((max(n, 1) for n in tensor.shape), tensor.dtype).nbytes
+        math.prod([n or 1 for n in tensor.shape]) * tensor.dtype.itemsize
         > settings.max_tensor_bytes
     ):
         raise LimitError(
@@ -47,10 +49,18 @@ class Emitter(abc.ABC):
     def __init__(self) -> None:
         self.preparing = False
         self.launches: list[Any] = []
-        """The work so far. Each has `memories`, `preparing` and `context`."""
-        self.random_keys: dict[Memory, Context] = {}
-        self.context: Context
-        """That of the op being bound."""
+        """The work so far. Each has `memories`, `preparing`, `origin`, `words` and `callback`."""
+        self.states: dict[tuple[int | None, str], Memory] = {}
+        """By the position of the op, and a name."""
+        self.random_keys: list[Memory] = []
+        self.origin, self.engine = NO_OP, ""
+        """Those of the op being bound."""
+
+    def begin(
+        self, origin: Origin, engine: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    ) -> None:
+        """The calls that follow do the work of one node."""
+        self.origin, self.engine = origin, engine
 
     def temporary(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
         """Uninitialised memory that lives from its first use in a run to its last."""
@@ -59,8 +69,19 @@ class Emitter(abc.ABC):
         return Buffer(Memory(tensor.nbytes, self.preparing), shape, dtype)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
-        array = np.asarray(values, dtype, order="C")
-        return Buffer(Memory(array.nbytes, True, array), array.shape, array.dtype)
+        """Its elements may be `Size`s."""
+        array, dtype = as_array(values, dtype)
+        if array.dtype != object:
+            return Buffer(Memory(array.nbytes, True, array), array.shape, dtype)
+        if array.size == 1:
+            word = np.array(Scalar(array.item(), dtype), object)
+            return Buffer(Memory(INT64.itemsize, False, word), array.shape, dtype)
+        words = Buffer(Memory(array.size * INT64.itemsize, False, array), array.shape, INT64)
+        if dtype == INT64:
+            return words
+        narrow = self.temporary(array.shape, dtype)
+        self.map(lambda word: expr.cast(word, narrow.dtype), [words], [narrow])
+        return narrow
 
     @contextlib.contextmanager
     def ahead(self, *sources: Buffer) -> Iterator[None]:
@@ -97,17 +118,17 @@ class Emitter(abc.ABC):
 
     def state(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
         """Memory that starts as zeros and keeps its contents for as long as the net exists."""
-        tensor = TensorType(shape, dtype)
+        tensor = TensorType(map(int, shape), dtype)
         check_size(tensor)
-        key = f"{name} {tensor}"
-        if key not in self.context.state:
-            self.context.state[key] = Memory(tensor.nbytes, contents=np.zeros(shape, dtype))
-        return Buffer(self.context.state[key], shape, dtype)
+        memory = self.states.setdefault(
+            (self.origin.position, f"{name} {tensor}"), Memory(tensor.nbytes)
+        )
+        return Buffer(memory, tensor.shape, dtype)
 
     def random_key(self) -> Buffer:
         """One uint64, new on every run, that follows from the seed. Hash it with an index."""
         key = self.state("random key", [1], np.uint64)
-        self.random_keys[key.memory] = self.context
+        self.random_keys.append(key.memory)
         return key
 
     @abc.abstractmethod

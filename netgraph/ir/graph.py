@@ -11,7 +11,11 @@ from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import check_size
 from netgraph.ir.origin import Origin
 from netgraph.ir.primitive import Opaque, Primitive
-from netgraph.ir.types import MAX_RANK, TensorType, ValuesUnknown
+from netgraph.ir.sizes import as_array, pinned, varies
+from netgraph.ir.types import BOOL, INDICES, MAX_RANK, TensorType, ValuesUnknown
+
+_MOST_FOLDED = 32
+_FOLDED_DTYPES = (BOOL, *INDICES)
 
 
 class Value(TensorType):
@@ -25,11 +29,22 @@ class Value(TensorType):
         self.shape, self.dtype, self.encoding = tensor.key
         self.evaluate, self.producer = evaluate, producer
         self.contents: np.ndarray | None = None
+        """Its value, if that is known while planning. It holds objects if some are `Size`s."""
 
-    def values(self) -> np.ndarray:
+    def known(self) -> np.ndarray:
+        """`contents`, worked out now if need be."""
         if self.contents is None:
             self.contents = self.evaluate(self)
         return self.contents
+
+    def values(self) -> np.ndarray:
+        contents = self.known()
+        if contents.dtype != object:
+            return contents
+        return np.array(list(map(pinned, self.sizes())), self.dtype).reshape(contents.shape)
+
+    def sizes(self) -> list[int]:
+        return self.known().ravel().tolist()
 
 
 Evaluator = Callable[[Value], np.ndarray]
@@ -45,6 +60,23 @@ class Node:
         self.outputs: list[Value] = []
 
 
+def folded(
+    op: Computation, inputs: Sequence[Value], outputs: Sequence[TensorType]
+) -> np.ndarray | None:
+    """The one output of an op on the few integers that describe shapes, if it can be had for free."""
+    if len(outputs) != 1 or type(op).fold is Computation.fold:
+        return None
+    for each in (*inputs, *outputs):
+        if each.dtype not in _FOLDED_DTYPES or varies(*each.shape) or each.size > _MOST_FOLDED:
+            return None
+    if any(each.contents is None for each in inputs):
+        return None
+    result = op.fold([each.known().astype(object) for each in inputs], outputs)
+    return (
+        None if result is None else as_array(result, outputs[0].dtype)[0].reshape(outputs[0].shape)
+    )
+
+
 def _cannot_evaluate(value: Value) -> np.ndarray:
     raise ValuesUnknown
 
@@ -54,6 +86,8 @@ class Graph:
 
     def __init__(self, device: str = "cpu", evaluate: Evaluator = _cannot_evaluate) -> None:
         self.device, self.evaluate = device, evaluate
+        self.folds = False
+        """Whether arithmetic on shapes is done as it is added, and makes no node."""
         self.nodes: list[Node] = []
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
@@ -65,8 +99,9 @@ class Graph:
         return value
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-        array = np.asarray(values, dtype, order="C")
-        value = Value(TensorType(array.shape, array.dtype), self.evaluate)
+        """Its elements may be `Size`s."""
+        array, dtype = as_array(values, dtype)
+        value = Value(TensorType(array.shape, dtype), self.evaluate)
         value.contents = array
         return value
 
@@ -74,11 +109,14 @@ class Graph:
         """Validate an op and append it, or what it expands to. Returns every output it infers."""
         if not op.reads_encoded and any(value.encoding is not None for value in inputs):
             raise InputError("it takes dense tensors only")
+        if not op.takes_sizes:
+            for value in inputs:
+                value.shape = tuple(map(int, value.shape))
         types = op.infer(inputs)
         if op.op_type:
             types = types[: op.output_count]
         for tensor in types:
-            if tensor.ndim > MAX_RANK or min(tensor.shape, default=0) < 0:
+            if tensor.ndim > MAX_RANK or any(n < 0 for n in tensor.shape):
                 raise InputError(f"its output would have the impossible shape {list(tensor.shape)}")
             check_size(tensor)
         expanded = op.expand(self, inputs)
@@ -87,6 +125,8 @@ class Graph:
             if [value.key for value in outputs] != [tensor.key for tensor in types]:
                 raise TypeError(f"{type(op).__name__} infers {types} but expands to {outputs}")
             return outputs
+        if self.folds and (result := folded(op, inputs, types)) is not None:
+            return [self.constant(result, types[0].dtype)]
         node = Node(op if isinstance(op, Primitive) else Opaque(op=op), inputs, self.origins)
         node.outputs = [Value(tensor, self.evaluate, node) for tensor in types]
         self.nodes.append(node)

@@ -116,3 +116,7 @@ class Origin(NamedTuple):
                 error.args = (self.explain(str(error), input_types),)
                 error.op_index = self.number
             raise
+
+
+NO_OP = Origin(None, "Copy", (), ())
+"""For work that no op asked for."""

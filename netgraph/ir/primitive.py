@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.computation import Computation, Relayout
 from netgraph.ir.emitter import Emitter
@@ -39,6 +41,10 @@ class Opaque(Primitive):
     def name(self) -> str:
         return type(self.op).__name__
 
+    @property
+    def takes_sizes(self) -> bool:
+        return self.op.takes_sizes
+
     def binds_on(self, device: str) -> bool:
         return self.is_view or _binds_on(type(self.op), device)
 
@@ -49,6 +55,8 @@ class Opaque(Primitive):
         self.op.bind(emit, inputs, outputs)
 
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        if not self.op.takes_sizes:
+            inputs, outputs = ([each.pinned() for each in side] for side in (inputs, outputs))
         self.op.bind_cpu(emit, inputs, outputs)
 
     def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
@@ -56,6 +64,9 @@ class Opaque(Primitive):
 
     def view(self, source: Buffer) -> Buffer:
         return self.op.view(source)
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return self.op.fold(inputs, outputs)
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> int:
         return self.op.flops(inputs, outputs)

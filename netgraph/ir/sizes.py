@@ -271,6 +271,9 @@ class Scalar:
         return type(number) in kinds and dtype.name in kinds[type(number)]
 
 
+_VARYING = frozenset({Size, Real, Scalar})
+
+
 def identity(n: Any) -> Any:
     """What stands for a number, or for nested tuples of them, in a key. It leaves no guard."""
     if isinstance(n, Varying):
@@ -279,10 +282,12 @@ def identity(n: Any) -> Any:
 
 
 def varies(*numbers: Any) -> bool:
-    return any(isinstance(n, Varying) for n in numbers)
+    return not _VARYING.isdisjoint(map(type, numbers))
 
 
 def pinned(n: Any) -> Any:
+    if type(n) is Scalar:
+        return n.dtype.type(n.number.pin())
     return n.pin() if isinstance(n, Varying) else n
 
 
@@ -342,3 +347,28 @@ def table(values: Iterable[Any], shape: Sequence[int] = (-1,)) -> np.ndarray:
     """An array of int64, or of objects if some vary. Kernels and graphs take either."""
     values = list(values)
     return np.fromiter(values, object if varies(*values) else np.int64, len(values)).reshape(shape)
+
+
+def as_array(values: Any, dtype: Any = None) -> tuple[np.ndarray, np.dtype]:
+    """Like `np.asarray`, but the array holds objects if some vary. Then `dtype` says what they are."""
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        flat, shape = values.ravel().tolist(), values.shape
+    elif isinstance(values, Varying | Scalar):
+        flat, shape = [values], ()
+    elif isinstance(values, list | tuple) and varies(*values):
+        flat, shape = list(values), (len(values),)
+    else:
+        array = np.asarray(values, dtype, order="C")
+        return array, array.dtype
+    if flat and type(flat[0]) is Scalar:
+        flat, dtype = [flat[0].number], flat[0].dtype
+    dtype = np.dtype(dtype or type(np.array(list(map(estimate, flat))).sum()))
+    held = all(Scalar.can_hold(n, dtype) for n in flat if varies(n))
+    if varies(*flat) and held and (len(flat) == 1 or dtype.kind == "i"):
+        return np.fromiter(flat, object, len(flat)).reshape(shape), dtype
+    return np.array(list(map(pinned, flat)), dtype).reshape(shape), dtype
+
+
+def scalar(number: Any, dtype: np.dtype) -> Any:
+    """`dtype.type(number)` as a kernel's argument, without pinning."""
+    return Scalar(number, dtype) if Scalar.can_hold(number, dtype) else dtype.type(pinned(number))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -88,6 +88,32 @@ def computed_as(dtype: np.dtype) -> np.dtype:
 def stored_as(dtype: np.dtype) -> np.dtype:
     """Kernels hold a compact dtype as its bits."""
     return np.dtype(f"u{dtype.itemsize}") if dtype in COMPACT else dtype
+
+
+class Span(NamedTuple):
+    """A `range` whose numbers may be `Size`s."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def between(cls, start: int, stop: int, step: int = 1) -> "Span":
+        return cls(start, max(ceil_div(stop - start, step), 0), step)
+
+    @classmethod
+    def of(cls, part: slice, extent: int) -> "Span":
+        """The positions that a slice takes of an axis."""
+        step = 1 if part.step is None else part.step
+        low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+        def clamped(at: int | None, default: int) -> int:
+            if at is None:
+                return default
+            return max(at + extent, low) if at < 0 else min(at, high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        return cls.between(clamped(part.start, first), clamped(part.stop, last), step)
 
 
 class ValuesUnknown(Exception):

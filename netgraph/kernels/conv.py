@@ -4,13 +4,15 @@ import math
 
 from netgraph.ir.buffer import Buffer, coalesce
 from netgraph.ir.emitter import Epilogue
+from netgraph.ir.sizes import estimate, varies
 from netgraph.ir.types import ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.epilogue import apply_epilogue, compile_epilogue
 from netgraph.kernels.gemm import panels_of
 from netgraph.kernels.launcher import Launcher
+from netgraph.kernels.offsets import Offsets
 from netgraph.kernels.patches import by_group, patches
-from netgraph.kernels.product import Rows, Staging, multiply, offsets_of, pack
+from netgraph.kernels.product import Rows, Staging, multiply, pack, typical
 from netgraph.kernels.target import L2_BYTES
 from netgraph.kernels.tile import choose_tile
 from netgraph.kernels.tuning import Choice
@@ -49,13 +51,13 @@ def direct(
     extents, strides = _terms(seen.shape[rank + 2 :], seen.strides[rank + 2 :], x)
     left = Rows(
         seen,
-        offsets_of([groups], seen.strides[:1]),
-        offsets_of(seen.shape[1 : rank + 2], seen.strides[1 : rank + 2]),
-        offsets_of(extents[:-1], strides[:-1]),
+        Offsets((groups,), seen.strides[:1]),
+        Offsets(seen.shape[1 : rank + 2], seen.strides[1 : rank + 2]),
+        Offsets(tuple(extents[:-1]), tuple(strides[:-1])),
         extents[-1],
         strides[-1],
     )
-    tile = choose_tile(pixels, filters // groups, y.dtype, choice.vectors)
+    tile = choose_tile(typical(pixels), filters // groups, y.dtype, choice.vectors)
     weights = by_group(w.transpose(*range(1, w.ndim), 0), groups)
     staging = prologue and Staging(0, prologue, x.reshape(pixels, x.shape[-1]).strides[0])
     outputs = [by_group(each, groups) for each in fused[1]]
@@ -69,8 +71,8 @@ def weight_gradient(
 ) -> None:
     """`dw` is [group, taps and channels, filters of the group]. The sum over pixels is cut into parts."""
     rank, seen = len(window.kernel), patches(emit, x, window, groups)
-    rows = offsets_of(seen.shape[rank + 2 :], seen.strides[rank + 2 :])
-    lines = offsets_of(seen.shape[1 : rank + 1], seen.strides[1 : rank + 1])
+    rows = Offsets(seen.shape[rank + 2 :], seen.strides[rank + 2 :])
+    lines = Offsets(seen.shape[1 : rank + 1], seen.strides[1 : rank + 1])
     width = window.output[-1]
     line_bytes = (
         width
@@ -79,31 +81,35 @@ def weight_gradient(
         // groups
     )
     part_lines = max(
-        L2_BYTES // 4 // line_bytes,
-        ceil_div(256, width),
-        ceil_div(len(lines) * dw.nbytes, _MOST_PARTIAL_BYTES),
+        L2_BYTES // 4 // estimate(line_bytes),
+        ceil_div(256, estimate(width)),
+        ceil_div(estimate(lines.size) * dw.nbytes, _MOST_PARTIAL_BYTES),
     )
-    whole, rest = divmod(len(lines), part_lines)
+    # The last part has what is left, and is never empty.
+    whole = (lines.size - 1) // part_lines
+    rest = lines.size - whole * part_lines
+    if not varies(rest) and rest == part_lines:
+        whole, rest = whole + 1, 0
+    last = int(varies(rest) or rest > 0)
     partial = (
-        emit.temporary((whole + (rest > 0), *dw.shape), dw.dtype)
-        if len(lines) > part_lines
+        emit.temporary((whole + last, *dw.shape), dw.dtype)
+        if lines.size > part_lines
         else dw.reshape(1, *dw.shape)
     )
 
-    tile = choose_tile(len(rows), dw.shape[-1], dw.dtype)
-    gradients = by_group(dy.reshape(len(lines) * width, dy.shape[-1]), groups)
+    tile = choose_tile(rows.size, dw.shape[-1], dw.dtype)
+    gradients = by_group(dy.reshape(lines.size * width, dy.shape[-1]), groups)
     right = panels_of(emit, gradients, tile, 0, (groups,))
-    for first, parts, count in ((0, whole, part_lines), (whole, int(rest > 0), rest)):
+    for first, parts, count in ((0, whole, part_lines), (whole, last, rest)):
         if parts:
-            first_lines = first * part_lines + offsets_of([parts, groups], [part_lines, 0])
-            group_offsets = offsets_of([parts, groups], [0, seen.strides[0]])
+            batch, line_step = (parts, groups), width * right.step
+            first_lines = Offsets(batch, (part_lines, 0), first * part_lines)
+            group_offsets = Offsets(batch, (0, seen.strides[0]))
             left = Rows(
                 seen, group_offsets, rows, lines, width, seen.strides[rank + 1], first_lines, count
             )
-            skipped = (
-                first_lines * width * right.step
-                + right.batch_offsets[offsets_of([parts, groups], [0, 1])]
-            )
+            steps = (part_lines * line_step, *right.batch_offsets.strides)
+            skipped = Offsets(batch, steps, first * part_lines * line_step)
             target = partial[first : first + parts]
             finish, outputs = compile_epilogue(emit, None, target, target.shape)  # type: ignore[misc]
             multiply(emit, tile, left, right._replace(batch_offsets=skipped), finish, outputs)

@@ -9,6 +9,7 @@ import numpy as np
 from netgraph.ir.buffer import Buffer, coalesce
 from netgraph.ir.emitter import Epilogue, HostFunction, Reduction
 from netgraph.ir.formula import COSTLY, Formula, ScalarFunction, trace
+from netgraph.ir.sizes import estimate, known_equal, larger, smaller, varies
 from netgraph.ir.types import BOOL, FLOAT32, FLOAT64, broadcast_shapes, ceil_div
 from netgraph.kernels import gemm
 from netgraph.kernels.launcher import Launcher, Signal
@@ -24,6 +25,10 @@ _SHORT_ROW, _MOST_INTERLEAVED = 4, 4
 def _element_cost(formula: Formula) -> float:
     slow = sum(step.op in COSTLY for step in formula.steps)
     return 0.08 * (len(formula.input_dtypes) + len(formula.results)) + 0.4 * slow
+
+
+def _is_short(extent: int) -> bool:
+    return not varies(extent) and extent <= _SHORT_ROW
 
 
 def _innermost(axes: list[Axis], buffers: int) -> Axis:
@@ -82,14 +87,14 @@ class CpuEmitter(Launcher):
         on_signal: Signal | None = None,
     ) -> None:
         last = buffers[-1] if action == "map" else buffers[0]
-        order = sorted(range(last.ndim), key=lambda axis: -abs(last.strides[axis]))
+        order = sorted(range(last.ndim), key=lambda axis: -abs(estimate(last.strides[axis])))
         axes = coalesce([each.transpose(*order) for each in buffers])
         columns, rows = _innermost(axes, len(buffers)), _innermost(axes, len(buffers))
-        if columns[0] <= _SHORT_ROW < rows[0]:
+        if _is_short(columns[0]) and not _is_short(rows[0]):
             rows, columns = columns, rows
-        block_columns = min(columns[0], _BLOCK_ELEMENTS)
-        block_rows = min(
-            rows[0], _BLOCK_ELEMENTS // block_columns if rows[0] > _SHORT_ROW else rows[0]
+        block_columns = smaller(columns[0], _BLOCK_ELEMENTS)
+        block_rows = (
+            rows[0] if _is_short(rows[0]) else smaller(rows[0], _BLOCK_ELEMENTS // block_columns)
         )
         items, layout = blocks(axes, rows, columns, (block_rows, block_columns))
         self.launch(
@@ -105,19 +110,21 @@ class CpuEmitter(Launcher):
     def _transposing_copy(self, source: Buffer, target: Buffer) -> bool:
         carrier = _CARRIERS.get(source.dtype.itemsize)
         axes = coalesce([source, target])
-        columns, rows = (next((axis for axis in axes if axis[1][at] == 1), None) for at in (0, 1))
-        if not (carrier and columns and rows) or columns is rows or columns[0] <= _SHORT_ROW:
+        columns, rows = (
+            next((axis for axis in axes if known_equal(axis[1][at], 1)), None) for at in (0, 1)
+        )
+        if not (carrier and columns and rows) or columns is rows or _is_short(columns[0]):
             return False
         outer = [axis for axis in axes if axis is not columns and axis is not rows]
         pointers = [each.reinterpret((), carrier) for each in (source, target)]
-        if rows[0] <= _MOST_INTERLEAVED and columns[1][1] == rows[0]:
-            lines, span = _innermost(outer, 2), min(columns[0], _BLOCK_ELEMENTS // 4)
-            block = (min(lines[0], max(_BLOCK_ELEMENTS // (rows[0] * span), 1)), span)
+        if not varies(rows[0]) and rows[0] <= _MOST_INTERLEAVED and columns[1][1] == rows[0]:
+            lines, span = _innermost(outer, 2), smaller(columns[0], _BLOCK_ELEMENTS // 4)
+            block = (smaller(lines[0], larger(_BLOCK_ELEMENTS // (rows[0] * span), 1)), span)
             items, layout = blocks(outer, lines, columns, block)
             cost = 0.3 * rows[0] * math.prod(block)
             self.launch(interleave_kernel(rows[0]), items, *pointers, layout, rows[1][0], cost=cost)
-        elif rows[0] > _SHORT_ROW:
-            block = (min(rows[0], 64), min(columns[0], 64))
+        elif not _is_short(rows[0]):
+            block = (smaller(rows[0], 64), smaller(columns[0], 64))
             items, layout = blocks(outer, rows, columns, block)
             self.launch(transpose, items, *pointers, layout, cost=0.3 * math.prod(block))
         else:
@@ -135,7 +142,7 @@ class CpuEmitter(Launcher):
         if not math.prod(shape):
             return self.fill(output, identity(kind, output.dtype))
         axes = coalesce([*inputs, output.broadcast_to(shape)])
-        folded = [at for at, (_, strides) in enumerate(axes) if strides[-1] == 0]
+        folded = [at for at, (_, strides) in enumerate(axes) if known_equal(strides[-1], 0)]
         if not folded:
             return self.map(formula, inputs, [output])
 
@@ -151,7 +158,7 @@ class CpuEmitter(Launcher):
         axes = [(n, (*s[:-1], stride)) for (n, s), stride in zip(axes, target.strides, strict=True)]
         fold_axis = axes.pop(folded[-1])
         other = _innermost(axes, len(inputs) + 1)
-        span = min(other[0], max(1, _BLOCK_ELEMENTS // part) if along_columns else 64)
+        span = smaller(other[0], larger(1, _BLOCK_ELEMENTS // part) if along_columns else 64)
         steps = [
             [s * span for s in other[1]],
             [*(s * part for s in fold_axis[1][:-1]), fold_axis[1][-1]],

@@ -8,6 +8,7 @@ import numpy as np
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Epilogue
 from netgraph.ir.formula import Formula, trace
+from netgraph.ir.sizes import varies
 from netgraph.kernels.lanes import Lanes
 from netgraph.kernels.strided import access_kinds
 
@@ -84,7 +85,8 @@ def compile_epilogue(
     kinds = ""
     for view in views[:-1]:
         by_row = any(
-            n > 1 and stride for n, stride in zip(view.shape[:-1], view.strides, strict=False)
+            (varies(n) or n > 1) and stride
+            for n, stride in zip(view.shape[:-1], view.strides, strict=False)
         )
         kind = access_kinds([_last_stride(view)])
         kinds += kind if by_row else kind.upper()

@@ -1,7 +1,6 @@
 """The part of the CPU emitter that records kernel launches."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.context import Context
 from netgraph.ir.emitter import Emitter, HostFunction
+from netgraph.ir.origin import Origin
+from netgraph.ir.sizes import estimate, larger, less, round_up, select, smaller, varies
 from netgraph.ir.types import ceil_div
-from netgraph.kernels.jit import Kernel, inline, kernel
-from netgraph.kernels.signature import Scratch, words
+from netgraph.kernels.jit import Kernel, inline, kernel, kinds_of
+from netgraph.kernels.signature import Callee, Scratch, words
 from netgraph.kernels.target import CACHE_LINE
 from netgraph.kernels.tuning import Tuning
 
@@ -31,23 +31,28 @@ class Signal(NamedTuple):
 
 class Launch(NamedTuple):
     name: str
-    address: int
-    words: list[int | Buffer]
+    callee: Callee
+    words: list[Any]
     items: int
     grain: int
     """How many items a thread takes at a time."""
     cost: float
     """Roughly the nanoseconds that all the items take."""
     flush_denormals: bool
-    on_signal: Signal | None
-    context: Context
+    callback: Signal | None
+    origin: Origin
     preparing: bool
     layer: str
     """The key under which its op is tuned, if it is."""
 
     @property
+    def identity(self) -> Any:
+        """With `words`, all that its results follow from."""
+        return self.callee.key, int(self.items), self.flush_denormals
+
+    @property
     def memories(self) -> list[Memory]:
-        buffers = [*self.words, *(self.on_signal.buffers if self.on_signal else ())]
+        buffers = [*self.words, *(self.callback.buffers if self.callback else ())]
         return [each.memory for each in buffers if isinstance(each, Buffer)]
 
 
@@ -75,9 +80,18 @@ class Launcher(Emitter):
         self.unchanging: set[Memory] = set()
         """What the op being bound only reads."""
         self.packed: dict[Any, Any] = {}
-        """Copies of parts of that, made for `product.pack`."""
+        """The panels that `product.pack` has made of that memory, so that the op packs each once."""
         self.packed_weights: dict[Any, Any] = {}
-        """Those of weights, which later ops may use too."""
+        """The panels made of weights, which later ops may use too."""
+        self.tables: dict[Any, Buffer] = {}
+        """The tables of offsets that earlier launches have made."""
+
+    def begin(
+        self, origin: Origin, engine: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    ) -> None:
+        super().begin(origin, engine, inputs, outputs)
+        self.unchanging = {each.memory for each in inputs} - {each.memory for each in outputs}
+        self.tuning.last_layer, self.packed = "", {}
 
     def launch(
         self,
@@ -94,24 +108,26 @@ class Launcher(Emitter):
         float64, and NumPy scalars and (named) tuples as they are. No two items may write the same
         element, and a result must not depend on how the items are shared out.
         """
-        if items <= 0:
+        if not varies(items) and items <= 0:
             return
-        grain = items
-        if self.threads > 1 and items * cost >= _WORTH_SHARING_NS:
-            fewest = min(math.ceil(_SMALLEST_CHUNK_NS / cost), ceil_div(items, self.threads))
-            grain = max(fewest, items // (self.threads * _CHUNKS_PER_THREAD))
+        grain, kinds = larger(items, 1), kinds_of(args)
+        if self.threads > 1:
+            cost = max(cost, 1e-3) if not varies(cost) else cost + 1e-3
+            fewest = smaller(round_up(_SMALLEST_CHUNK_NS / cost), ceil_div(grain, self.threads))
+            shared = larger(fewest, items // (self.threads * _CHUNKS_PER_THREAD))
+            grain = select(less(items, round_up(_WORTH_SHARING_NS / cost)), grain, shared)
         block = [self.constant(w) if isinstance(w, np.ndarray) else w for w in words(args)]
         self.launches.append(
             Launch(
                 kernel.name,
-                kernel.address(args),
+                Callee(kernel, kinds, kernel.key_for(kinds)),
                 block,
                 items,
                 grain,
-                items * cost,
+                estimate(items) * estimate(cost),
                 flush_denormals,
                 on_signal,
-                self.context,
+                self.origin,
                 self.preparing,
                 self.tuning.last_layer,
             )
@@ -119,12 +135,12 @@ class Launcher(Emitter):
 
     def for_one_thread(self, emit_work: Callable[..., None], *args: Any) -> list[Launch]:
         """The launches of `emit_work(*args)`, kept off the tape. Work on weights stays on it."""
-        first, outer = len(self.launches), (self.threads, self.tuning)
-        self.threads, self.tuning, self.packed = 1, Tuning(1, by_rule=True), {}
+        first, outer = len(self.launches), (self.threads, self.tuning, self.tables)
+        self.threads, self.tuning, self.packed, self.tables = 1, Tuning(1, by_rule=True), {}, {}
         try:
             emit_work(*args)
         finally:
-            self.threads, self.tuning = outer
+            self.threads, self.tuning, self.tables = outer
         made = self.launches[first:]
         self.launches[first:] = [each for each in made if each.preparing]
         return [each for each in made if not each.preparing]

@@ -5,6 +5,7 @@ cache, and no thread waits for another between the steps.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def launch_short_tapes(
     row_bytes = aligned(INT64.itemsize * (ROW_WORDS + max(len(step.words) for step in steps)))
     outside = {*stand_ins, *(each.memory for each in shared)}
 
-    words: list[int | Buffer] = []
+    words: list[Any] = []
     moves: list[tuple[int, int]] = []
     first_words, most_private = [0], 0
     for tape in tapes:
@@ -65,7 +66,7 @@ def launch_short_tapes(
         most_private = max(most_private, private_bytes)
         for step in tape:
             words += (
-                step.address,
+                step.callee,
                 INT64.itemsize * ROW_WORDS,
                 step.items,
                 step.items,

@@ -1,11 +1,13 @@
 """A kernel's arguments: their types, and the block of 64-bit words that carries them."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
+from netgraph.ir.sizes import Real, Scalar, Size
 from netgraph.ir.types import BOOL, FLOAT64, INT64, UINT8, stored_as
 
 
@@ -19,7 +21,7 @@ class Scratch(NamedTuple):
 class Table(NamedTuple):
     """Any number of words, which arrive as one pointer to int64. It must be the last argument."""
 
-    words: tuple[int | Buffer, ...]
+    words: tuple[Any, ...]
 
 
 class Kind(NamedTuple):
@@ -31,7 +33,22 @@ class Kind(NamedTuple):
     """A dtype, or the kinds of a tuple's members."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Callee:
+    """A kernel for arguments of certain kinds. As a word, it stands for its address."""
+
+    kernel: Any
+    kinds: tuple[Kind, ...]
+    key: str
+
+
 def kind_of(arg: Any) -> Kind:
+    if type(arg) in (int, Size):
+        return Kind("scalar", INT64)
+    if type(arg) in (Real, Scalar):
+        return Kind("scalar", getattr(arg, "dtype", FLOAT64))
+    if isinstance(arg, np.ndarray) and arg.dtype == object:
+        return Kind("pointer", INT64)
     if isinstance(arg, Table):
         return Kind("table", INT64)
     if isinstance(arg, Scratch):
@@ -47,13 +64,15 @@ def kind_of(arg: Any) -> Kind:
     raise TypeError(f"a kernel cannot take a {type(arg).__name__}")
 
 
-def words(args: Sequence[Any]) -> Iterator[int | Buffer | np.ndarray]:
+def words(args: Sequence[Any]) -> Iterator[Any]:
     """The arguments, flattened. A tensor stands for its address."""
     for arg in args:
         if isinstance(arg, tuple):
             yield from words(arg)
-        elif isinstance(arg, Buffer | np.ndarray):
+        elif isinstance(arg, Buffer | np.ndarray | Size | Scalar | Callee):
             yield arg
+        elif isinstance(arg, Real):
+            yield Scalar(arg, FLOAT64)
         elif isinstance(arg, int | np.bool_):
             yield int(arg)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
+from netgraph.ir.sizes import table
 from netgraph.ir.window import Window
 from netgraph.kernels.epilogue import Finish, compile_epilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
@@ -189,7 +190,7 @@ def slide(
     finish, outputs = compile_epilogue(emit, epilogue, y, y.shape) or (None, [])
     assert finish, "a channels-last epilogue always suits"
     (down, across), channels = axes_of(x, window), y.shape[-1]
-    strides = np.array([each.strides[:3] for each in outputs], np.int64).T.copy()
+    strides = table(each.strides[axis] for axis in range(3) for each in outputs)
     emit.launch(
         _sliding_kernel(fold, finish, _choose_run(across)),
         y.shape[0] * down.output,

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netgraph.ir import expr
+from netgraph.ir import expr, sizes
 from netgraph.ir.emitter import Reduction
 from netgraph.ir.formula import Formula
+from netgraph.ir.sizes import varies
 from netgraph.ir.types import ceil_div
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.lanes import I1, I32, I64, Lanes
@@ -68,12 +69,14 @@ def blocks(
     for extent, strides in item_axes:
         table += [extent, *strides]
     items = math.prod(extent for extent, _ in item_axes)
-    return items, Blocks(rows[0], columns[0], *block, len(item_axes), np.array(table, np.int64))
+    return items, Blocks(rows[0], columns[0], *block, len(item_axes), sizes.table(table))
 
 
 def access_kinds(column_strides: Sequence[int]) -> str:
     """Per buffer: "v" for whole vectors, "s" for one element a row, "g" for gathered elements."""
-    return "".join({1: "v", 0: "s"}.get(stride, "g") for stride in column_strides)
+    return "".join(
+        "g" if varies(stride) else {1: "v", 0: "s"}.get(stride, "g") for stride in column_strides
+    )
 
 
 class _Block:

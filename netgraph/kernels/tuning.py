@@ -97,6 +97,10 @@ def trying(choices: dict[str, Choice]) -> Iterator[Trial]:
         _trials.pop()
 
 
+def in_trial() -> bool:
+    return bool(_trials)
+
+
 class Tuning:
     """The choices for one plan."""
 

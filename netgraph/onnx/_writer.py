@@ -18,6 +18,7 @@ from netgraph.onnx._jobs import Job
 from netgraph.onnx._tensors import value_info
 from netgraph.ops.control import If
 from netgraph.proto import NetDef
+from netgraph.runtime.evaluation import run_graph
 
 
 def _needed(
@@ -53,7 +54,7 @@ class Writer:
         self.problems: dict[str, list[str]] = collections.defaultdict(list)
         types = self.builder.types
         types.update((name, TensorType(x.shape, x.dtype)) for name, x in given.items())
-        self._lowering = Lowering("cpu", types.get, given.__getitem__)
+        self._lowering = Lowering("cpu", types.get, given.__getitem__, run_graph)
         self._values = {name: name for name in given}
         """The ONNX value that each blob holds at this point."""
 

@@ -1,6 +1,7 @@
 """Checking at run time that indices are in range."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.context import Context
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import cast
-from netgraph.ir.formula import ScalarFunction
+from netgraph.ir.folding import fold_formula
+from netgraph.ir.formula import ScalarFunction, trace
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import (
@@ -34,6 +36,10 @@ class Checked(Operator):
 
         emit.check(self.condition, inputs, explain)
         emit.copy(inputs[0], outputs[0])
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        held = fold_formula(trace(self.condition, [outputs[0].dtype]), inputs)
+        return inputs[0] if held is not None and held.all() else None
 
 
 def in_range(graph: Graph, role: str, x: Value, low: int, stop: int) -> Value:

@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Reduction
+from netgraph.ir.folding import fits, fold_formula
 from netgraph.ir.formula import Formula, ScalarFunction, trace
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Relayout
 from netgraph.ir.primitive import Primitive
-from netgraph.ir.types import Shape, TensorType, broadcast_shapes
+from netgraph.ir.sizes import estimate
+from netgraph.ir.types import INT64, Shape, TensorType, broadcast_shapes
 from netgraph.primitives.moving import reshape
 
 
@@ -33,9 +37,12 @@ class Map(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.map(self.formula, inputs, outputs, self.flush_denormals)
 
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return fold_formula(self.formula, inputs)
+
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
-        largest = max(each.size for each in inputs)
-        return [at for at, each in enumerate(inputs) if each.size < largest]
+        largest = max(estimate(each.size) for each in inputs)
+        return [at for at, each in enumerate(inputs) if estimate(each.size) < largest]
 
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         return True
@@ -60,6 +67,13 @@ class Reduce(Primitive):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.reduce(self.kind, self.formula, inputs, outputs[0])
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        terms = fold_formula(self.formula, inputs)
+        if terms is None or not terms.size or outputs[0].dtype != INT64:
+            return None
+        total = getattr(terms, self.kind)(self.axes, keepdims=True)
+        return total if all(fits(each, INT64) for each in np.ravel(total)) else None
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
         return True

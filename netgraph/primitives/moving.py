@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Relayout
 from netgraph.ir.primitive import Primitive
-from netgraph.ir.types import INT64, Shape, TensorType, broadcast_shapes, require
+from netgraph.ir.sizes import extents, known_equal, same, same_shape
+from netgraph.ir.types import INT64, Shape, Span, TensorType, broadcast_shapes, require
 
 
 class View(Primitive):
@@ -26,11 +29,14 @@ class View(Primitive):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
         (x,) = inputs
-        if x.shape == self.shape:
+        if same_shape(x.shape, self.shape):
             return [x]
         if x.producer and isinstance(x.producer.op, View):
             return graph.add(self, *x.producer.inputs)
         return None
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return inputs[0]
 
 
 class Permute(Primitive):
@@ -59,6 +65,9 @@ class Permute(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.copy(inputs[0].transpose(*self.axes), outputs[0])
 
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return inputs[0].transpose(self.axes)
+
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
         return True
 
@@ -66,17 +75,35 @@ class Permute(Primitive):
 class Pick(Primitive):
     """A copy of one range of positions on each axis. Ranges may step, and run backwards."""
 
-    ranges: tuple[range, ...]
+    ranges: tuple[Any, ...]
+    """A `range` or a `Span` for each axis."""
+
+    def __post_init__(self) -> None:
+        self.ranges = tuple(
+            Span(r.start, len(r), r.step) if type(r) is range else r for r in self.ranges
+        )
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        return [inputs[0].like(map(len, self.ranges))]
+        return [inputs[0].like(each.length for each in self.ranges)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        return inputs if self.ranges == tuple(map(range, inputs[0].shape)) else None
+        pairs = zip(self.ranges, inputs[0].shape, strict=True)
+        return inputs if all(all(map(known_equal, span, (0, n, 1))) for span, n in pairs) else None
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        key = tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges)
-        emit.copy(inputs[0][key], outputs[0])
+        (x,), (y,) = inputs, outputs
+        pairs = list(zip(self.ranges, x.strides, strict=True))
+        strides = [
+            stride if known_equal(span.length, 1) else span.step * stride for span, stride in pairs
+        ]
+        emit.copy(
+            x.strided(y.shape, strides, sum(span.start * stride for span, stride in pairs)), y
+        )
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return inputs[0][
+            np.ix_(*(int(start) + int(step) * np.arange(int(n)) for start, n, step in self.ranges))
+        ]
 
     def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout:
         return Relayout(Pick(ranges=tuple(self.ranges[axis] for axis in axes)))
@@ -117,8 +144,11 @@ class Concatenate(Primitive):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         for source, part in zip(inputs, self.parts(inputs, outputs[0]), strict=True):
-            if (source.memory, source.offset) != (part.memory, part.offset):
+            if source.memory is not part.memory or source.offset != part.offset:
                 emit.copy(source, part)
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return np.concatenate(inputs, self.axis)
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
         return True
@@ -140,10 +170,13 @@ class Broadcast(Primitive):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
         (x,) = inputs
-        return [reshape(graph, x, self.shape)] if x.size == x.like(self.shape).size else None
+        return [reshape(graph, x, self.shape)] if same(x.size, math.prod(self.shape)) else None
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.copy(inputs[0], outputs[0])
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return np.broadcast_to(inputs[0], self.shape)
 
     def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout | None:
         if len(axes) != len(self.shape):
@@ -166,9 +199,12 @@ class Iota(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.for_each(_write_position, self.count, outputs[0], cost=0.3)
 
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return np.arange(self.count)
+
 
 def reshape(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
-    return graph.apply(View(shape=tuple(map(int, shape))), x)
+    return graph.apply(View(shape=extents(shape)), x)
 
 
 def transpose(graph: Graph, x: Value, axes: Sequence[int]) -> Value:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.primitive import Primitive
+from netgraph.ir.sizes import smaller
 from netgraph.ir.types import (
     TensorType,
     ceil_div,
@@ -68,7 +71,7 @@ def _add_back(item: int, dy: Any, indices: Any, dx: Any, picks: _Picks) -> None:
 def _picks(whole: Buffer, indices: Buffer, elements: int) -> _Picks:
     """Work items of about `elements` elements."""
     (_, extent, inner), (rows, taken) = whole.shape, indices.shape
-    run = min(inner, elements)
+    run = smaller(inner, elements)
     return _Picks(extent, taken, inner, taken if rows > 1 else 0, run, elements // run)
 
 
@@ -96,6 +99,9 @@ class Take(_Indexing):
         x, y = (each.reinterpret(each.shape, f"u{each.dtype.itemsize}") for each in (x, y))
         items = y.shape[0] * picks.items_per_outer
         emit.for_each(_take, items, x, indices, y, picks, cost=10 + y.size / items / 2)
+
+    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return np.take_along_axis(inputs[0], inputs[1].astype(np.int64)[..., None], 1)
 
 
 class AddBack(_Indexing):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,11 @@ import numpy as np
 
 from netgraph._settings import settings
 from netgraph.errors import FileError
-from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
-from netgraph.ir.origin import Origin
+from netgraph.ir.origin import NO_OP, Origin
 from netgraph.proto import NetDef
 from netgraph.runtime.cpu import CPU
-from netgraph.runtime.executable import Executable
+from netgraph.runtime.device import Device, Storage
 from netgraph.runtime.store import Store
 
 
@@ -30,16 +29,29 @@ class NetState:
     step: int = 0
     laps: tuple[int, ...] = ()
     """For a nested net: how often it, and each nested net around it, has run before in this step."""
-    nest: Callable[[NetDef], Callable[[], None]] | None = None
+    services: Any = None
+    """Has `compute`, `apart` and `nest`, which run other nets."""
+
+
+def _on_host(device: Device, storage: Storage) -> np.ndarray:
+    data = np.empty(len(storage), np.uint8)
+    device.read(storage, data)
+    return data
 
 
 class OpContext:
     def __init__(
-        self, net: NetState, origin: Origin | None, seed: int | None = None, nth_writer: int = 1
+        self,
+        net: NetState,
+        origin: Origin | None,
+        op: Operator | None = None,
+        seed: int | None = None,
+        nth_writer: int = 1,
     ) -> None:
         self._net, self._seed, self._nth_writer = net, seed, nth_writer
-        self.origin = origin or Origin(None, "Copy", (), ())
+        self.origin, self.op = origin or NO_OP, op
         self.state: dict[str, Any] = {}
+        self._tensors: dict[str, tuple[Device, Storage]] = {}
         self._nested: dict[int, tuple[NetDef, Callable[[], None]]] = {}
 
     @property
@@ -56,11 +68,15 @@ class OpContext:
             listener(event)
         return bool(listeners)
 
-    def path(self, name: str) -> Path:
+    def path(self, name: str, rooted: bool = True) -> Path:
         if "\0" in name:
             raise FileError(f"{name!r} is not a file name")
-        path, free = Path(name), settings.allow_outside_paths or not self._net.confined
-        if not free and not path.resolve().is_relative_to(Path.cwd().resolve()):
+        root = Path(self._net.store.root)
+        path = root / name if rooted else Path(name)
+        free = settings.allow_outside_paths or not self._net.confined
+        if not (
+            free or any(path.resolve().is_relative_to(each.resolve()) for each in (Path(), root))
+        ):
             raise FileError(
                 f"{name!r} is outside the current folder, which a loaded net may not leave. "
                 "To allow it, set NETGRAPH_ALLOW_OUTSIDE_PATHS=1."
@@ -68,18 +84,27 @@ class OpContext:
         return path
 
     def compute(self, op: Operator, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        graph = Graph()
-        return self.evaluate(graph, graph.apply(op, *map(graph.constant, inputs)))
+        return self._net.services.compute(op, inputs)
 
-    def evaluate(self, graph: Graph, wanted: Value) -> np.ndarray:
-        """Run a graph of constants once."""
-        graph.outputs["result"] = wanted
-        executable = Executable(graph, CPU, (), lambda origin: OpContext(self._net, origin))
-        result = np.empty(wanted.shape, wanted.dtype)
-        executable.locate({executable.outputs["result"]: CPU.hold(result)})
-        executable.prepare()
-        executable.tape.run()
-        return result
+    def apart(self, net: NetDef) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        return self._net.services.apart(net)
+
+    def tensor(self, name: str, nbytes: int, device: Device) -> Storage:
+        """The bytes that `Emitter.state` promised."""
+        place, storage = self._tensors.get(name) or (CPU, np.zeros(nbytes, np.uint8))
+        if place is not device:
+            storage = device.hold(_on_host(place, storage))
+        self._tensors[name] = device, storage
+        return storage
+
+    def saved(self) -> tuple[Any, ...]:
+        return self.state, {name: _on_host(*each) for name, each in self._tensors.items()}
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        self.state, self._tensors = (
+            saved[0],
+            {name: (CPU, data.copy()) for name, data in saved[1].items()},
+        )
 
     def blob_names(self) -> list[str]:
         return self._net.store.names()
@@ -91,9 +116,11 @@ class OpContext:
         self._net.store.feed(name, value)
 
     def run_net(self, net: NetDef) -> None:
-        assert self._net.nest is not None
         if id(net) not in self._nested:
-            self._nested[id(net)] = net, self._net.nest(net)
+            self._nested[id(net)] = (
+                net,
+                self._net.services.nest(self._net, self.origin.position, net),
+            )
         self._nested[id(net)][1]()
 
     def random_key(self) -> bytes:

@@ -1,103 +1,67 @@
 """The CPU as a device, and its native tape."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from netgraph.compiler.program import FIRST_REGION, OWN_WORDS, CpuCode, Row, View
 from netgraph.errors import LimitError, RunError
-from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.emitter import Emitter
-from netgraph.ir.primitive import Primitive
-from netgraph.kernels import walker
 from netgraph.kernels.emitter import CpuEmitter
-from netgraph.kernels.jit import Entry
-from netgraph.kernels.launcher import Launch
-from netgraph.kernels.loader import FAULT
+from netgraph.kernels.loader import FAULT, address_of
 from netgraph.kernels.target import CACHE_LINE
-from netgraph.runtime.device import Device, Storage, Tape, as_bytes
+from netgraph.runtime.device import Device, Host, Storage, Tape, as_bytes
 from netgraph.runtime.threads import pool_of, thread_count
 
 
 class CpuTape(Tape):
     """A table of (kernel, argument block, items, grain) that one native call walks."""
 
-    def __init__(self, launches: Sequence[Launch], threads: int) -> None:
-        self.launches = launches
-        self._storage: dict[Memory, np.ndarray] = {}
-        self._slots: dict[Memory, int] = {}
-        words: list[int] = []
-        pointers, starts = [], []
-        for launch in launches:
-            starts.append(len(words))
-            for word in launch.words:
-                if isinstance(word, Buffer):
-                    slot = self._slots.setdefault(word.memory, len(self._slots))
-                    pointers.append((len(words), slot, word.offset))
-                words.append(0 if isinstance(word, Buffer) else word)
-        self._words = np.array(words, np.int64)
-        self._pointers = np.array(pointers, np.int64).reshape(-1, 3).T
-        self._addresses = np.zeros(len(self._slots), np.int64)
-        base = self._words.ctypes.data
-        rows = [
-            (each.address, base + 8 * start, each.items, each.grain, each.flush_denormals)
-            for each, start in zip(launches, starts, strict=True)
-        ]
-        self._rows = np.array(rows, np.int64)
-
-        self._pool = pool_of(threads) if any(each.grain < each.items for each in launches) else None
-        self._signal, self._own_state = np.zeros(1, np.int64), np.zeros(walker.SHARES, np.int64)
-        states = [
-            (self._own_state, 1),
-            (self._pool.state if self._pool else self._own_state, threads),
-        ]
-        self._calls = np.array(
-            [
-                (self._rows.ctypes.data, state.ctypes.data, n, self._signal.ctypes.data)
-                for state, n in states
-            ]
+    def __init__(self, code: CpuCode) -> None:
+        self._code = code
+        self._kernels = [address_of(key) for key in code.kernels]
+        self._words, self._signal = np.zeros(len(code.bases), np.int64), np.zeros(1, np.int64)
+        self._word_bases, self._word_numbers = (
+            code.bases.astype(np.intp),
+            code.numbers.astype(np.intp),
         )
-        self._alone, self._together = (call.ctypes.data for call in self._calls)
-        self._lead = Entry(walker.lead.address([self._calls, self._calls, 1, self._calls]))
+        self._walk = pool_of(code.threads).walker(self._words, self._signal)
+        self._regions: list[Storage] = []
 
-    def locate(self, storage: Mapping[Memory, Storage]) -> None:
-        self._storage.update(storage)
-        for memory, place in storage.items():
-            if memory in self._slots:
-                self._addresses[self._slots[memory]] = place.ctypes.data
-        positions, slots, offsets = self._pointers
-        self._words[positions] = self._addresses[slots] + offsets
+    def link(self, regions: Sequence[Storage], numbers: np.ndarray) -> None:
+        if not self._regions:
+            self._bases = np.array([0] * (FIRST_REGION + len(regions)) + self._kernels, np.int64)
+            self._bases[OWN_WORDS] = self._words.ctypes.data
+            self._regions = [None] * len(regions)
+        for at, storage in enumerate(regions):
+            if storage is not self._regions[at] and storage is not None:
+                self._bases[FIRST_REGION + at] = storage.ctypes.data
+        self._regions, self._numbers = list(regions), numbers
+        np.add(self._bases[self._word_bases], numbers[self._word_numbers], out=self._words)
 
-    def run(self, start: int = 0, stop: int | None = None) -> None:
-        stop = len(self.launches) if stop is None else stop
+    def run(self, host: Host, start: int, stop: int) -> None:
         while start < stop:
             self.finished = start
             start = self.finished = self._walk(start, stop)
             if start < stop:
-                self._answer(self.launches[start])
+                self._answer(host, self._code.rows[start])
                 start += 1
 
-    def _walk(self, start: int, stop: int) -> int:
-        pool = self._pool
-        if pool is None or not pool.busy.acquire(False):  # a second caller runs on its own thread
-            return self._lead(self._alone, start, stop, 0)
-        try:
-            pool.wake()
-            return self._lead(self._together, start, stop, 0)
-        finally:
-            pool.busy.release()
+    def _answer(self, host: Host, row: Row) -> None:
+        context = host.context(row.op)
+        with context.origin.blamed():
+            if self._signal[0] >= FAULT or row.callback is None:
+                raise RunError(f"its kernel {row.name!r} failed")
+            function = host.function(row.op, row.callback.function)
+            function(context, *map(self._array, row.callback.views))
 
-    def _answer(self, launch: Launch) -> None:
-        with launch.context.origin.blamed():
-            if self._signal[0] >= FAULT or launch.on_signal is None:
-                raise RunError(f"its kernel {launch.name!r} failed")
-            launch.on_signal.function(launch.context, *map(self._array, launch.on_signal.buffers))
-
-    def _array(self, buffer: Buffer) -> np.ndarray:
-        if not buffer.size:
-            return np.empty(buffer.shape, buffer.dtype)
-        strides = [stride * buffer.dtype.itemsize for stride in buffer.strides]
+    def _array(self, view: View) -> np.ndarray:
+        number, dtype = self._numbers.item, np.dtype(view.dtype)
+        shape = list(map(number, view.shape))
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        strides = [number(stride) * dtype.itemsize for stride in view.strides]
         return np.ndarray(
-            buffer.shape, buffer.dtype, self._storage[buffer.memory], buffer.offset, strides
+            shape, dtype, self._regions[view.place.region], number(view.place.offset), strides
         )
 
 
@@ -124,20 +88,8 @@ class CpuDevice(Device):
     def emitter(self) -> CpuEmitter:
         return CpuEmitter(thread_count())
 
-    def supports(self, op: Primitive) -> bool:
-        return True
-
-    def bind(
-        self, op: Primitive, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-    ) -> None:
-        assert isinstance(emit, CpuEmitter)
-        emit.unchanging = {each.memory for each in inputs} - {each.memory for each in outputs}
-        emit.tuning.last_layer = ""
-        emit.packed = {}
-        op.bind_cpu(emit, inputs, outputs)
-
-    def tape(self, emit: CpuEmitter, launches: Sequence[Launch]) -> CpuTape:  # type: ignore[override]
-        return CpuTape(launches, emit.threads)
+    def tape(self, code: CpuCode) -> CpuTape:
+        return CpuTape(code)
 
 
 CPU = CpuDevice()

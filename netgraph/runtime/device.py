@@ -1,31 +1,38 @@
-"""What the planner needs from a device."""
+"""What the runtime needs from a device."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from netgraph.ir.buffer import Buffer, Memory
+from netgraph.ir.context import Context
 from netgraph.ir.emitter import Emitter
-from netgraph.ir.primitive import Primitive
 
 Storage = Any
 """A device's run of bytes: one axis of uint8, which can be sliced."""
 
 
+class Host(Protocol):
+    """Where a tape finds what it needs to return to Python. An op is given by its position."""
+
+    def context(self, op: int | None) -> Context: ...
+
+    def function(self, op: int | None, which: int | str) -> Callable[..., None]: ...
+
+
 class Tape(abc.ABC):
-    """Launches, ready to run once their memory has been located."""
+    """A program's code, ready to run once it has been linked."""
 
     finished = 0
     """How many launches had run when `run` last raised."""
 
     @abc.abstractmethod
-    def locate(self, storage: Mapping[Memory, Storage]) -> None:
-        """Say where some of the memory now is. The caller keeps it alive."""
+    def link(self, regions: Sequence[Storage], numbers: np.ndarray) -> None:
+        """Say where the program's regions are, and what its numbers are."""
 
     @abc.abstractmethod
-    def run(self, start: int = 0, stop: int | None = None) -> None: ...
+    def run(self, host: Host, start: int, stop: int) -> None: ...
 
 
 class Device(abc.ABC):
@@ -48,15 +55,7 @@ class Device(abc.ABC):
     def emitter(self) -> Emitter: ...
 
     @abc.abstractmethod
-    def supports(self, op: Primitive) -> bool: ...
-
-    @abc.abstractmethod
-    def bind(
-        self, op: Primitive, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-    ) -> None: ...
-
-    @abc.abstractmethod
-    def tape(self, emit: Emitter, launches: Sequence[Any]) -> Tape: ...
+    def tape(self, code: Any) -> Tape: ...
 
     def hold(self, array: np.ndarray) -> Storage:
         """Storage that starts with an array's contents, and may be the array's own."""

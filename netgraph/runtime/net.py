@@ -1,39 +1,52 @@
-"""A created net: its ops, cut into segments that are planned on demand and remembered."""
+"""A created net: which of its ops are due on a step, and in which segments they run."""
 
 import collections
-import os
+import hashlib
 import threading
+import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from netgraph._settings import settings
-from netgraph.compiler import passes
+import numpy as np
+
+from netgraph import _system
 from netgraph.compiler.instruction import Instruction, parse_net
-from netgraph.compiler.lowering import Lowering
-from netgraph.compiler.passes.weights import static_values
+from netgraph.compiler.segments import Segment
 from netgraph.errors import BlobError, NetError, suggestion
-from netgraph.ir.operator import HostOperator
+from netgraph.ir.arguments import nested_nets
+from netgraph.ir.blob import all_ops
+from netgraph.ir.context import Starting
+from netgraph.ir.declarations import declared_inputs
+from netgraph.ir.graph import Graph
+from netgraph.ir.operator import HostOperator, Operator
 from netgraph.ir.origin import Origin
 from netgraph.proto import NetDef
 from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.devices import device_for, fall_back
+from netgraph.runtime.evaluation import run_graph
 from netgraph.runtime.executable import Executable
 from netgraph.runtime.plan import Plan
-from netgraph.runtime.reordered import defer_transposes
+from netgraph.runtime.planner import Planner
 from netgraph.runtime.store import Store
 from netgraph.runtime.threads import thread_count
 
-_PLANS_PER_SEGMENT = 8
 _MOST_SCHEDULES = 8
+_FEWEST_OPS_WORTH_STORING, _MOST_FLOATS_WORTH_HASHING = 8, 1 << 18
 
 
-class _Schedule:
-    """The ops that run on one kind of step, and the plans of their segments, newest first."""
+class _Schedule(NamedTuple):
+    """The ops that run on one kind of step, and a planner for each position where a segment starts."""
 
-    def __init__(self, instructions: Sequence[Instruction]) -> None:
-        self.instructions = instructions
-        self.last_read = {name: at for at, each in enumerate(instructions) for name in each.reads}
-        self.plans: dict[int, list[Plan]] = collections.defaultdict(list)
+    instructions: Sequence[Instruction]
+    planners: dict[int, Planner]
+
+
+class Timer(NamedTuple):
+    """For a caller that times a run."""
+
+    execute: Callable[[Executable], None]
+    host_step: Callable[[Origin, float], None]
 
 
 def _carried_over(instructions: Sequence[Instruction]) -> set[str]:
@@ -47,8 +60,20 @@ def _carried_over(instructions: Sequence[Instruction]) -> set[str]:
     return carried
 
 
+def _key_on_disk(net: NetDef, instructions: Sequence[Instruction]) -> str | None:
+    """None for a net with a user's own op, whose code can change, or one that mostly holds weights."""
+    if len(net.op) < _FEWEST_OPS_WORTH_STORING or not all(e.op.takes_sizes for e in instructions):
+        return None
+    if sum(len(arg.floats) for op in net.op for arg in op.arg) > _MOST_FLOATS_WORTH_HASHING:
+        return None
+    return hashlib.sha256(net.SerializeToString()).hexdigest()
+
+
 class CreatedNet:
-    """A snapshot of a NetDef. With `outputs`, other blobs are kept only if a later step reads them."""
+    """With `outputs`, other blobs are kept only if a later step reads them.
+
+    The NetDef must not change afterwards.
+    """
 
     def __init__(
         self,
@@ -56,27 +81,32 @@ class CreatedNet:
         store: Store,
         outputs: Collection[str] | None = None,
         from_file: bool = True,
+        on_disk: bool = True,
     ) -> None:
-        self.state = NetState(store, net.name, from_file, nest=self._nest)
-        self._instructions = parse_net(net)
-        self._written = {name for each in self._instructions for name in each.writes}
-        self._kept = None if outputs is None else {*outputs, *_carried_over(self._instructions)}
-        known = self._written.union(
-            net.external_input, *(each.reads for each in self._instructions)
-        )
+        self.definition, self.outputs = net, outputs
+        self._instructions = instructions = parse_net(net)
+        self._written = frozenset(name for each in instructions for name in each.writes)
+        self.carried = _carried_over(instructions)
+        self._kept = None if outputs is None else {*outputs, *self.carried}
+        known = self._written.union(net.external_input, *(each.reads for each in instructions))
         for name in outputs or ():
             if name not in known:
                 raise BlobError(f"Net {net.name!r} has no blob {name!r}.{suggestion(name, known)}")
-        self._declared_outputs = list(net.external_output)
+        self.state = NetState(
+            store, net.name, from_file, services=_Services(net, instructions, self._kept)
+        )
         self._noticed: set[str] = set()
         self._devices = {
-            each: device_for(each.option, not from_file, self._noticed)
-            for each in self._instructions
+            each: device_for(each.option, not from_file, self._noticed) for each in instructions
         }
-        self._contexts = self._make_contexts()
-        self._periods = sorted({each.op.period for each in self._instructions} - {1})
+        self.contexts = self._make_contexts()
+        self._periods = sorted({each.op.period for each in instructions} - {1})
         self._schedules: dict[tuple[int, ...], _Schedule] = {}
-        self._changing = set(self._written)
+        self._key = _key_on_disk(net, instructions) if on_disk else None
+        self._declared_free = {
+            name: [axis for axis, n in enumerate(declared.shape or ()) if isinstance(n, str)]
+            for name, declared in declared_inputs(net).items()
+        }
         self._lock = threading.RLock()
         _created.add(self)
 
@@ -87,26 +117,9 @@ class CreatedNet:
             seed = each.option.random_seed if each.option.HasField("random_seed") else None
             writers[each.origin.outputs] += 1
             contexts[each.origin.position] = OpContext(
-                self.state, each.origin, seed, writers[each.origin.outputs]
+                self.state, each.origin, each.op, seed, writers[each.origin.outputs]
             )
         return contexts
-
-    def _context_of(self, origin: Origin | None) -> OpContext:
-        return self._contexts[origin.position if origin else None]
-
-    def _nest(self, net: NetDef) -> Callable[[], None]:
-        inner = CreatedNet(net, self.state.store, from_file=self.state.confined)
-        outer, last_called, lap = self.state, None, 0
-
-        def run() -> None:
-            nonlocal last_called, lap
-            now = outer.step, outer.laps
-            last_called, lap = now, lap + 1 if now == last_called else 0
-            inner.state.name, inner.state.step = outer.name, outer.step
-            inner.state.laps = (*outer.laps, lap)
-            inner.run()
-
-        return run
 
     def _schedule(self) -> _Schedule:
         step = self.state.step
@@ -119,95 +132,147 @@ class CreatedNet:
             if len(self._schedules) == _MOST_SCHEDULES:
                 del self._schedules[next(reversed(self._schedules))]
             self._schedules[due] = _Schedule(
-                [e for e in self._instructions if e.op.period in (1, *due)]
+                [each for each in self._instructions if each.op.period in (1, *due)], {}
             )
         return self._schedules[due]
 
-    def run(self, execute: Callable[[Plan], None] | None = None) -> None:
-        """One step. `execute` runs each plan's tape, for a caller that times it."""
+    def run(self, timer: Timer | None = None) -> None:
+        """One step."""
+        state = self.state
         with self._lock:
-            for plan in self.plans():
-                plan.run(execute)
-            self.state.step += 1
+            if state.store.listeners and not state.laps:
+                for listener in list(state.store.listeners):
+                    listener(Starting(state.name, state.step))
+            schedule, position = self._schedule(), 0
+            while position < len(schedule.instructions):
+                instruction = schedule.instructions[position]
+                if isinstance(instruction.op, HostOperator):
+                    # Without the store's lock, since it may wait for another thread's net.
+                    started = time.perf_counter()
+                    self._run_on_host(instruction.op, instruction.origin)
+                    if timer:
+                        timer.host_step(instruction.origin, time.perf_counter() - started)
+                    position += 1
+                    continue
+                with state.store.lock:
+                    plan = self._plan_at(schedule, position)
+                    plan.run(timer and timer.execute)
+                position = plan.program.stop
+            state.step += 1
 
-    def plans(self) -> Iterator[Plan]:
-        """This step's plans, each to be run before the next is asked for. Host ops run in between."""
+    def plans(self) -> Iterator[tuple[Planner, Plan]]:
+        """For inspection: this step's plans. Each is run, as are host ops, when the next is asked for."""
         schedule, position = self._schedule(), 0
         while position < len(schedule.instructions):
             instruction = schedule.instructions[position]
             if isinstance(instruction.op, HostOperator):
                 self._run_on_host(instruction.op, instruction.origin)
                 position += 1
-            else:
-                plan = self._plan_at(schedule, position)
-                yield plan
-                position = plan.stop
+                continue
+            plan = self._plan_at(schedule, position)
+            yield schedule.planners[position], plan
+            position = plan.program.stop
+            if position < len(schedule.instructions):
+                plan.run()
 
     def _run_on_host(self, op: HostOperator, origin: Origin) -> None:
         store = self.state.store
         with origin.blamed():
             inputs = [store.peek(name) for name in origin.inputs]
         with origin.blamed([store.blob(name).type or "text" for name in origin.inputs]):
-            for name, value in zip(
-                origin.outputs, op.run(self._context_of(origin), inputs), strict=False
-            ):
+            results = op.run(self.contexts[origin.position], inputs)
+            for name, value in zip(origin.outputs, results, strict=False):
                 store.feed(name, value)
 
     def _plan_at(self, schedule: _Schedule, position: int) -> Plan:
-        plans = schedule.plans[position]
-        for index, plan in enumerate(plans):
-            if plan.fits():
-                if plan.false_weights:
-                    self._changing.update(plans.pop(index).false_weights)
-                    break
-                if index:
-                    plans.insert(0, plans.pop(index))
-                return plan
-        del plans[_PLANS_PER_SEGMENT - 1 :]
-        plans.insert(0, self._make_plan(schedule, position))
-        return plans[0]
-
-    def _lower(self, instructions: Sequence[Instruction], start: int) -> tuple[Lowering, int]:
-        """As many ops as can be planned at once, and the position after them."""
-        store, first = self.state.store, instructions[start]
-        device = self._devices[first]
-        lowering = Lowering(device.kind, lambda name: store.existing(name).type, store.peek)
-        for position in range(start, len(instructions)):
-            each = instructions[position]
-            plannable = self._devices[each] is device and not isinstance(each.op, HostOperator)
-            if not (plannable and lowering.add(each, lambda node: device.supports(node.op))):
-                if position > start:
-                    return lowering, position
-                if device.kind == "cpu":
-                    raise NetError(first.origin.explain("its output shapes cannot be worked out"))
-                self._devices[first] = fall_back(
-                    f"{first.origin.op_type} has no CUDA kernel", self._noticed
-                )
-                return self._lower(instructions, start)
-        return lowering, len(instructions)
-
-    def _make_plan(self, schedule: _Schedule, start: int) -> Plan:
-        lowering, stop = self._lower(schedule.instructions, start)
-        graph, dropped = lowering.graph, []
-        for name, value in lowering.written.items():
-            # To drop what an earlier segment handed over would have it allocated on every run.
-            crosses_segments = name in graph.inputs or schedule.last_read.get(name, -1) >= stop
-            if self._kept is None or name in self._kept or crosses_segments:
-                graph.outputs[name] = value
-            else:
-                dropped.append(name)
-        passes.optimize(graph, self._changing, thread_count())
-        deferred = {}
-        if self._kept is None and graph.device == "cpu" and settings.optimize:
-            read_later = (name for name, last in schedule.last_read.items() if last >= stop)
-            deferred = defer_transposes(
-                graph, {*self._declared_outputs, *graph.inputs, *read_later}
-            )
-        static = static_values(graph, self._changing) if settings.optimize else ()
-        executable = Executable(
-            graph, self._devices[schedule.instructions[start]], static, self._context_of
+        if position not in schedule.planners:
+            schedule.planners[position] = self._planner(schedule.instructions, position)
+        if plan := schedule.planners[position].plan():
+            return plan
+        first = schedule.instructions[position]
+        if self._devices[first].kind == "cpu":
+            raise NetError(first.origin.explain("its output shapes cannot be worked out"))
+        self._devices[first] = fall_back(
+            f"{first.origin.op_type} has no CUDA kernel", self._noticed
         )
-        return Plan(self.state, graph, executable, lowering.assumed, dropped, deferred, stop)
+        del schedule.planners[position]
+        return self._plan_at(schedule, position)
+
+    def _planner(self, instructions: Sequence[Instruction], start: int) -> Planner:
+        device, limit = self._devices[instructions[start]], start
+        while limit < len(instructions) and self._devices[instructions[limit]] is device:
+            if isinstance(instructions[limit].op, HostOperator):
+                break
+            limit += 1
+        outputs = list(self.definition.external_output)
+        segment = Segment(
+            instructions,
+            start,
+            limit,
+            device.kind,
+            thread_count(),
+            self._kept,
+            outputs,
+            self._written,
+        )
+        return Planner(
+            self.state, segment, device, self.contexts.__getitem__, self._declared_free, self._key
+        )
+
+
+class _Services(NamedTuple):
+    """What an op's context does by running other nets. It holds no net, so that none is in a cycle."""
+
+    definition: NetDef
+    instructions: Sequence[Instruction]
+    kept: Collection[str] | None
+
+    def compute(self, op: Operator, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        graph = Graph()
+        graph.outputs["result"] = graph.apply(op, *map(graph.constant, inputs))
+        return run_graph(graph)[0]
+
+    def apart(self, net: NetDef) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        return apart(net)
+
+    def nest(self, outer: NetState, position: int, net: NetDef) -> Callable[[], None]:
+        inner = CreatedNet(net, outer.store, self._wanted_from(position, net), outer.confined)
+        last_called, lap = None, 0
+
+        def run() -> None:
+            nonlocal last_called, lap
+            now = outer.step, outer.laps
+            last_called, lap = now, lap + 1 if now == last_called else 0
+            inner.state.name, inner.state.step = outer.name, outer.step
+            inner.state.laps = (*outer.laps, lap)
+            inner.run()
+
+        return run
+
+    def _wanted_from(self, position: int, net: NetDef) -> set[str] | None:
+        """A nested net that declares its outputs keeps those, and what is read outside it."""
+        if self.kept is None or not net.external_output:
+            return None
+        op = self.definition.op[position]
+        others = (each for each in self.instructions if each.origin.position != position)
+        siblings = (inner for each in nested_nets(op) if each != net for inner in all_ops(each))
+        wanted = {*net.external_output, *self.kept, *op.input, *op.output}
+        wanted.update(*(each.reads for each in others), *(each.input for each in siblings))
+        return wanted & {name for each in all_ops(net) for name in each.output}
+
+
+def apart(net: NetDef) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """A function that runs the net on the blobs given, in a store of its own, and returns what it wrote."""
+    store = Store()
+    created = CreatedNet(net, store, on_disk=False)
+
+    def run(blobs: Mapping[str, Any]) -> dict[str, Any]:
+        for name, value in blobs.items():
+            store.feed(name, value, borrow=True)
+        created.run()
+        return {name: store.fetch(name) for name in created._written if name in store}
+
+    return run
 
 
 _created: weakref.WeakSet[CreatedNet] = weakref.WeakSet()
@@ -218,4 +283,4 @@ def _unlock_after_fork() -> None:
         net._lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_unlock_after_fork)
+_system.at_fork(after_in_child=_unlock_after_fork)

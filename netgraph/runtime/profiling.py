@@ -2,20 +2,24 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from netgraph.compiler.program import Work
 from netgraph.errors import DeviceError
-from netgraph.ir.graph import Node
+from netgraph.ir.buffer import Buffer
+from netgraph.ir.graph import Graph
+from netgraph.ir.operator import Operator
 from netgraph.ir.origin import Origin
+from netgraph.ir.types import TensorType
 from netgraph.kernels import peak_flops
 from netgraph.kernels.emitter import CpuEmitter
-from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.cpu import CPU
-from netgraph.runtime.net import CreatedNet
-from netgraph.runtime.plan import Plan
-from netgraph.runtime.store import Store
+from netgraph.runtime.evaluation import run_graph
+from netgraph.runtime.executable import Executable
+from netgraph.runtime.net import CreatedNet, Timer
 
 _BANDWIDTH_PROBE_BYTES = 256 << 20
 
@@ -48,23 +52,30 @@ class Machine:
         return max(timing.flops / self.flops_per_second, timing.nbytes / self.bytes_per_second)
 
 
+class _Probe(Operator):
+    emit_work: Callable[[Any], None]
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        return []
+
+    def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        self.emit_work(emit)
+
+
 def _best_seconds(emit_work: Callable[[CpuEmitter], None]) -> float:
-    emit = CPU.emitter()
-    emit.context = OpContext(NetState(Store()), None)
-    emit_work(emit)
-    tape = CPU.tape(emit, emit.launches)
-    memories = {memory for launch in emit.launches for memory in launch.memories}
-    tape.locate(
-        {
-            m: np.ones(m.nbytes, np.uint8) if m.contents is None else CPU.hold(m.contents)
-            for m in memories
-        }
-    )
-    times = []
-    for _ in range(7):
-        start = time.perf_counter()
-        tape.run()
-        times.append(time.perf_counter() - start)
+    """Of the work's launches, but for the first, which may set things up."""
+    graph, times = Graph(), list[float]()
+    graph.add(_Probe(emit_work=emit_work))
+
+    def execute(executable: Executable) -> None:
+        count = len(executable.program.code.rows)
+        executable.run_launches(0, count)
+        for _ in range(7):
+            start = time.perf_counter()
+            executable.run_launches(min(1, count - 1), count)
+            times.append(time.perf_counter() - start)
+
+    run_graph(graph, execute=execute)
     return min(times)
 
 
@@ -74,6 +85,7 @@ def measure_machine() -> Machine:
 
     def read(emit: CpuEmitter) -> None:
         values = emit.temporary([_BANDWIDTH_PROBE_BYTES // 4], np.int32)
+        emit.fill(values, 1)
         emit.reduce("sum", lambda x: x, [values], emit.temporary([1], np.int32))
 
     def multiply(emit: CpuEmitter) -> None:
@@ -87,36 +99,39 @@ def measure_machine() -> Machine:
     )
 
 
-def _describe(plan: Plan, node: Node, first: int, last: int) -> Timing:
-    launches = plan.executable.launches[first:last]
+def _describe(executable: Executable, work: Work) -> Timing:
+    rows = executable.program.code.rows[work.first : work.stop]
     return Timing(
-        tuple(sorted(node.origins, key=lambda origin: origin.position or 0)),
-        tuple(dict.fromkeys(launch.name.lstrip("_") for launch in launches)),
-        node.op.flops(node.inputs, node.outputs),
-        sum(value.nbytes for value in (*node.inputs, *node.outputs)),
-        launches[-1].layer,
+        tuple(executable.context(op).origin for op in work.ops),
+        tuple(dict.fromkeys(row.name.lstrip("_") for row in rows)),
+        executable.numbers.item(work.flops),
+        executable.numbers.item(work.nbytes),
+        work.layer,
     )
 
 
 def time_nodes(net: CreatedNet, steps: int) -> list[Timing]:
     """Run the net for real, a node at a time, so that each finds the caches as it usually would."""
-    timings: dict[Node, Timing] = {}
+    timings: dict[object, Timing] = {}
 
-    def run_timed(plan: Plan) -> None:
-        if plan.executable.device is not CPU:
+    def run_timed(executable: Executable) -> None:
+        if executable.device is not CPU:
             raise DeviceError("Only nets on the CPU can be profiled and tuned.")
-        tape, done = plan.executable.tape, 0
-        for node, first, last in plan.executable.spans:
-            if first < last:
-                start = time.perf_counter()
-                tape.run(first, last)
-                seconds, done = time.perf_counter() - start, last
-                if node not in timings:
-                    timings[node] = _describe(plan, node, first, last)
-                timings[node].samples.append(seconds)
-        tape.run(done)
+        done = 0
+        for work in executable.program.work:
+            start = time.perf_counter()
+            executable.run_launches(done, work.stop)
+            seconds, done, key = time.perf_counter() - start, work.stop, (executable, work.first)
+            if key not in timings:
+                timings[key] = _describe(executable, work)
+            timings[key].samples.append(seconds)
+        executable.run_launches(done, len(executable.program.code.rows))
+
+    def note_host_step(origin: Origin, seconds: float) -> None:
+        timing = timings.setdefault(origin, Timing((origin,), ("host",), 0, 0, ""))
+        timing.samples.append(seconds)
 
     net.run()
     for _ in range(steps):
-        net.run(run_timed)
+        net.run(Timer(run_timed, note_host_step))
     return list(timings.values())

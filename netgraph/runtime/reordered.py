@@ -1,14 +1,10 @@
 """Blobs left in the plan's own layout, and put in their declared one only if somebody reads them."""
 
 import dataclasses
-from collections.abc import Collection
 
 import numpy as np
 
-from netgraph.compiler.passes.dead_code import remove_dead_code
-from netgraph.ir.graph import Graph
 from netgraph.ir.types import Shape, TensorType
-from netgraph.primitives import Permute
 from netgraph.runtime.cpu import CPU
 
 
@@ -30,15 +26,3 @@ class Reordered:
     def read(self, storage: np.ndarray, data: np.ndarray) -> None:
         source = storage.view(self.dtype).reshape(self.shape).transpose(self.axes)
         np.copyto(data.view(self.dtype).reshape(source.shape), source)
-
-
-def defer_transposes(graph: Graph, wanted: Collection[str]) -> dict[str, Reordered]:
-    """Take off the transposes whose only use is to be kept under a name that is not `wanted`."""
-    uses, deferred = graph.use_counts(), {}
-    for name, value in graph.outputs.items():
-        node = value.producer
-        if node and isinstance(node.op, Permute) and uses[value] == 1 and name not in wanted:
-            graph.outputs[name] = source = node.inputs[0]
-            deferred[name] = Reordered(source.shape, source.dtype, node.op.axes)
-    remove_dead_code(graph)
-    return deferred

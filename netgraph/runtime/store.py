@@ -1,11 +1,15 @@
 """The blobs of one workspace."""
 
+import copy
 import secrets
+import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from netgraph import _system
 from netgraph.errors import BlobError, InputError, suggestion
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import check_size
@@ -13,7 +17,8 @@ from netgraph.ir.encoding import ENCODERS, Encoded
 from netgraph.ir.types import CODE_OF_DTYPE, TensorType
 from netgraph.runtime.cpu import CPU
 from netgraph.runtime.cuda.discovery import find_array, required_gpus
-from netgraph.runtime.device import Device, Storage
+from netgraph.runtime.device import Device, Storage, as_bytes
+from netgraph.runtime.shared import SharedMemory
 
 _ON_CPU = (CPU,)
 
@@ -21,7 +26,17 @@ _ON_CPU = (CPU,)
 class Blob:
     """What a name holds. Plans keep these objects, so one lasts as long as its store."""
 
-    __slots__ = ("current", "dropped_by", "host", "key", "name", "storage", "type", "version")
+    __slots__ = (
+        "borrowed",
+        "current",
+        "dropped_by",
+        "host",
+        "key",
+        "name",
+        "storage",
+        "type",
+        "version",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -32,6 +47,8 @@ class Blob:
 
     def clear(self) -> None:
         self.type: TensorType | None = None
+        self.borrowed = False
+        """Its storage on the CPU is somebody else's array too, and must not be written."""
         self.key: Hashable = None
         """The tensor type's key; "object" for anything else; None for no value."""
         self.host: Any = None
@@ -42,6 +59,8 @@ class Blob:
 
 
 class Store:
+    """Whoever changes a blob, or runs a plan on it, holds `lock`."""
+
     def __init__(self) -> None:
         self._blobs: dict[str, Blob] = {}
         self.generation = object()
@@ -49,6 +68,21 @@ class Store:
         self.listeners: list[Callable[[object], None]] = []
         self.seed, self.draws = secrets.randbits(63), 0
         """Random ops follow the seed and how many runs have drawn from it."""
+        self.root = "."
+        """The folder of the files that ops name by a relative path."""
+        self.lock, self.shared = threading.RLock(), SharedMemory()
+        _stores.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            values = {name: copy.copy(self.peek(name)) for name in self.names()}
+            return {"values": values, "seed": self.seed, "draws": self.draws, "root": self.root}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Store.__init__(self)
+        for name, value in state.pop("values").items():
+            self.feed(name, value)
+        vars(self).update(state)
 
     def blob(self, name: str) -> Blob:
         return self._blobs.get(name) or self._blobs.setdefault(name, Blob(name))
@@ -71,15 +105,19 @@ class Store:
         raise BlobError(f"Blob {name!r} is not in the workspace.{suggestion(name, self.names())}")
 
     def remove(self, blob: Blob, dropped_by: str | None = None) -> None:
-        blob.dropped_by = dropped_by
-        if blob.key is not None:
-            blob.clear()
-            self.generation = object()
+        with self.lock:
+            blob.dropped_by = dropped_by
+            if blob.key is not None:
+                blob.clear()
+                self.generation = object()
 
     def replace(self, blob: Blob, tensor: TensorType, device: Device, storage: Storage) -> None:
         """Give a blob new storage, which holds its value."""
         blob.clear()
-        blob.type, blob.key = TensorType(*tensor.key), tensor.key
+        blob.type, blob.key = (
+            (tensor if type(tensor) is TensorType else TensorType(*tensor.key)),
+            tensor.key,
+        )
         self._attach(blob, device, storage)
         blob.current = (device,)
         blob.version += 1
@@ -87,8 +125,16 @@ class Store:
     def _attach(self, blob: Blob, device: Device, storage: Storage) -> None:
         blob.storage[device] = storage
         if device is CPU and blob.type is not None:
-            blob.host = storage.view(blob.type.dtype).reshape(blob.type.shape)
+            blob.host = np.ndarray(blob.type.shape, blob.type.dtype, storage)
         self.generation = object()
+
+    def own(self, blob: Blob) -> None:
+        """Make a blob's storage safe to write."""
+        if blob.borrowed:
+            storage = CPU.allocate(blob.host.nbytes)
+            storage[:] = blob.storage[CPU]
+            self._attach(blob, CPU, storage)
+            blob.borrowed = False
 
     def storage_on(self, blob: Blob, device: Device) -> Storage:
         """The blob's storage on a device, which need not hold its latest value."""
@@ -100,35 +146,53 @@ class Store:
         """Copy the latest value to a device that lacks it."""
         if blob.type is None or device in blob.current:
             return
-        if CPU not in blob.current:
-            source = blob.current[0]
-            source.read(blob.storage[source], self.storage_on(blob, CPU))
-            blob.current += _ON_CPU
-        if device is not CPU:
-            device.write(self.storage_on(blob, device), blob.storage[CPU])
-            blob.current += (device,)
+        with self.lock:
+            if CPU not in blob.current:
+                source = blob.current[0]
+                source.read(blob.storage[source], self.storage_on(blob, CPU))
+                blob.current += _ON_CPU
+            if device is not CPU:
+                device.write(self.storage_on(blob, device), blob.storage[CPU])
+                blob.current += (device,)
 
-    def feed(self, name: str, value: Any) -> None:
-        blob = self.blob(name)
-        if (
-            type(value) is np.ndarray
-            and blob.key == (value.shape, value.dtype, None)
-            and blob.host is not None
-        ):
-            np.copyto(blob.host, value)
-            blob.current = _ON_CPU
-            blob.version += 1
-            return
-        if _is_on_a_gpu(value):
-            return self._feed_from_gpu(blob, value)
-        array, encoding = _normalized(name, value)
+    def feed(self, name: str, value: Any, borrow: bool = False) -> None:
+        """With `borrow`, an ordinary array is not copied."""
+        blob, is_array = self.blob(name), type(value) is np.ndarray
+        with self.lock:
+            if (
+                borrow
+                and is_array
+                and value.dtype in CODE_OF_DTYPE
+                and value.flags.c_contiguous
+                and value.flags.aligned
+            ):
+                tensor = TensorType(value.shape, value.dtype)
+                check_size(tensor)
+                self.replace(blob, tensor, CPU, as_bytes(value))
+                blob.borrowed = True
+            elif (
+                is_array
+                and blob.key == (value.shape, value.dtype, None)
+                and blob.host is not None
+                and not blob.borrowed
+            ):
+                np.copyto(blob.host, value)
+                blob.current = _ON_CPU
+                blob.version += 1
+            elif _is_on_a_gpu(value):
+                self._feed_from_gpu(blob, value)
+            else:
+                self._feed_anything(blob, value)
+
+    def _feed_anything(self, blob: Blob, value: Any) -> None:
+        array, encoding = _normalized(blob.name, value)
         if isinstance(array, bytes) or array.dtype == object:
             blob.clear()
             blob.key, blob.host, self.generation = "object", array, object()
             return
         tensor = TensorType(array.shape, array.dtype.newbyteorder("="), encoding)
         check_size(tensor)
-        if blob.key != tensor.key:
+        if blob.key != tensor.key or blob.borrowed:
             self.replace(blob, tensor, CPU, CPU.allocate(tensor.nbytes))
         self.storage_on(blob, CPU)
         np.copyto(blob.host, array)
@@ -141,7 +205,7 @@ class Store:
         except InputError as error:
             raise InputError(f"Cannot feed blob {blob.name!r}: {error}") from None
         check_size(source)
-        if blob.key == source.key:
+        if blob.key == source.key and not blob.borrowed:
             device.copied(source, place, self.storage_on(blob, device))
             blob.current = (device,)
             blob.version += 1
@@ -162,17 +226,41 @@ class Store:
 
     def peek(self, name: str) -> Any:
         """The value on the host, not copied: an array, bytes, or an `Encoded`."""
-        blob = self.existing(name)
-        if blob.type is None:
-            return blob.host
-        self.bring_to(blob, CPU)
-        return blob.host if blob.type.encoding is None else Encoded(blob.host, blob.type.encoding)
+        with self.lock:
+            blob = self.existing(name)
+            if blob.type is None:
+                return blob.host
+            self.bring_to(blob, CPU)
+            return (
+                blob.host if blob.type.encoding is None else Encoded(blob.host, blob.type.encoding)
+            )
 
     def fetch(self, name: str) -> Any:
-        value = self.peek(name)
-        if isinstance(value, Encoded):
-            return value.encoding.decode(value.data.copy())
-        return value if isinstance(value, bytes) else value.copy()
+        with self.lock:
+            value = self.peek(name)
+            if isinstance(value, Encoded):
+                return value.encoding.decode(value.data.copy())
+            return value if isinstance(value, bytes) else value.copy()
+
+    def lend(self, name: str) -> Any:
+        """Like `fetch`, but an array is not copied. The blob's next value gets other storage."""
+        with self.lock:
+            blob, value = self.existing(name), self.peek(name)
+            if blob.type is None or blob.type.encoding is not None:
+                return self.fetch(name)
+            blob.borrowed, self.generation = True, object()
+            return value.view()
+
+
+_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    for store in _stores:
+        store.lock = threading.RLock()
+
+
+_system.at_fork(after_in_child=_unlock_after_fork)
 
 
 def _is_on_a_gpu(value: Any) -> bool:

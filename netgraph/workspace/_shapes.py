@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.compiler.shapes import infer_ops
 from netgraph.ir.blob import name_of
 from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, TensorType, dtype_of_code
 from netgraph.proto import NetDef
+from netgraph.runtime.shapes import infer_ops
 from netgraph.workspace._current import Blobs, current
 from netgraph.workspace._workspace import net_def_of
 

@@ -1,6 +1,7 @@
 """One workspace."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -45,14 +46,43 @@ def _names(blobs: Any) -> list[str]:
     return [name_of(each) for each in (blobs if several else [blobs])]
 
 
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.writeable
+
+
+def state_of(net: CreatedNet) -> tuple[Any, ...]:
+    """What a copy of a created net needs."""
+    ops = {position: context.saved() for position, context in net.contexts.items()}
+    return net.definition.SerializeToString(), net.outputs, net.state.confined, net.state.step, ops
+
+
+def restored(state: tuple[Any, ...], store: Store) -> CreatedNet:
+    definition, outputs, from_file, step, ops = state
+    net = CreatedNet(NetDef.FromString(definition), store, outputs, from_file)
+    net.state.step = step
+    for position, saved in ops.items():
+        net.contexts[position].restore(saved)
+    return net
+
+
 class Workspace:
-    """A set of named blobs and created nets. Feeding and fetching both copy."""
+    """A set of named blobs and created nets. Feeding and fetching both copy.
+
+    Threads may share one. A deep copy or a pickle has its blobs and nets, but no listeners.
+    """
 
     def __init__(self) -> None:
         self._store = Store()
         self._nets: dict[str, CreatedNet] = {}
         self._resumed_steps: dict[str, int] = {}
         """From a checkpoint: the step at which each net that is not created yet goes on."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_nets": {name: state_of(net) for name, net in self._nets.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._nets = {name: restored(net, self._store) for name, net in state["_nets"].items()}
 
     def reset(self) -> None:
         """Forget every blob and net. Listeners stay, and so does the random sequence."""
@@ -90,12 +120,18 @@ class Workspace:
     # `schema.FeedRecord` and `FetchRecord` take either this module or a Workspace.
     FeedBlob, FetchBlob = feed_blob, fetch_blob
 
-    def _create(self, net: Any, outputs: Any = None) -> CreatedNet:
+    def _create(self, net: Any, outputs: Any = None, once: bool = False) -> CreatedNet:
         kept = None if outputs is None else _names(outputs)
-        created = CreatedNet(net_def_of(net), self._store, kept, getattr(net, "from_file", True))
+        definition = net_def_of(net) if once else copy.deepcopy(net_def_of(net))
+        created = CreatedNet(definition, self._store, kept, getattr(net, "from_file", True))
         for name, value in getattr(net, "initializers", {}).items():
-            self._store.feed(name, value)
+            # What nobody can change need not be copied.
+            self._store.feed(name, value, borrow=_is_frozen(value))
         return created
+
+    def _borrow(self, name: str, lender: "Workspace") -> None:
+        """Take a blob without a copy. The lender must not write to it meanwhile."""
+        self._store.feed(name, lender._store.peek(name), borrow=True)
 
     def create_net(
         self, net: Any, overwrite: bool = False, *, outputs: Iterable[Any] | None = None
@@ -132,7 +168,7 @@ class Workspace:
         return True
 
     def run_net_once(self, net: Any) -> bool:
-        self._create(net).run()
+        self._create(net, once=True).run()
         return True
 
     def run_operator_once(self, op: OperatorDef | bytes, num_runs: int = 1) -> bool:

@@ -9,6 +9,7 @@ import netgraph
 from netgraph import core
 from netgraph.cli import main
 from netgraph.kernels import tuning
+from netgraph.kernels.walker import ITEMS
 from netgraph.runtime import tuner
 from tests.nets import executable_of, noise
 
@@ -57,7 +58,8 @@ def test_later_runs_load_what_tuning_stored(command, net):
     def items(block):
         stored = {tuning.cpu_key(): {layer: tuning.Choice(block=block)}}
         tuning.tuning_file().write_text(tuning.serialize(stored))
-        return executable_of(net, FEEDS, ["y"]).launches[0].items
+        linked = executable_of(net, FEEDS, ["y"])
+        return linked.numbers[linked.program.code.numbers[ITEMS]]
 
     assert items(block=1) > items(block=100)
 

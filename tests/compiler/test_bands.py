@@ -41,10 +41,10 @@ def test_bands_give_the_whole_result(batch, height, stride, threads):
 def test_bands_take_less_memory(monkeypatch):
     layers, y = inverted_residual(2, 120)
     with settings.override(threads=2):
-        banded = executable_of(layers.net, layers.feeds, [y]).arena_bytes
+        banded = executable_of(layers.net, layers.feeds, [y]).nbytes("arena")
         monkeypatch.setattr(bands, "_MOST_BANDS", 0)
         assert not is_banded(layers, y)
-        assert banded < executable_of(layers.net, layers.feeds, [y]).arena_bytes / 2
+        assert banded < executable_of(layers.net, layers.feeds, [y]).nbytes("arena") / 2
 
 
 def test_bands_pool_and_write_into_a_concatenation():

@@ -1,16 +1,11 @@
 """Runs what an op's `bind` would emit, on arrays, with guard bytes."""
 
-import numpy as np
-
 from netgraph._settings import settings
 from netgraph.ir.graph import Graph
 from netgraph.ir.operator import Operator
 from netgraph.ir.types import TensorType
-from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.cpu import CPU
-from netgraph.runtime.device import as_bytes
-from netgraph.runtime.executable import Executable
-from netgraph.runtime.store import Store
+from netgraph.runtime.evaluation import run_graph
 
 
 def emitted(bind, inputs, shape, dtype, device=CPU):
@@ -24,14 +19,6 @@ def emitted(bind, inputs, shape, dtype, device=CPU):
             bind(emit, *inputs, *outputs)
 
     graph = Graph(device.kind)
-    graph.outputs["y"] = result = graph.apply(Probe(), *map(graph.constant, inputs))
+    graph.outputs["y"] = graph.apply(Probe(), *map(graph.constant, inputs))
     with settings.override(guard=True):
-        executable = Executable(graph, device, (), lambda at: OpContext(NetState(Store()), at))
-    storage = executable.allocate_output(result.nbytes)
-    executable.locate({executable.outputs["y"]: storage})
-    executable.prepare()
-    executable.tape.run()
-    executable.guards.check()
-    output = np.empty(shape, dtype)
-    device.read(storage, as_bytes(output))
-    return output
+        return run_graph(graph, device)[0]

@@ -70,8 +70,8 @@ def test_a_step_that_is_not_sampled_runs_the_plain_plan():
     def launches_on_the_second_step(net):
         workspace.CreateNet(net, outputs=["y"])
         workspace.RunNet(net)
-        (plan,) = workspace.current()._nets[net.Name()].plans()
-        return [launch.name for launch in plan.executable.launches]
+        ((_, plan),) = workspace.current()._nets[net.Name()].plans()
+        return [launch.name for launch in plan.program.code.rows]
 
     net = mlp()
     WatchBlobs(every=100)(net)

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from netgraph.compiler.shapes import infer_ops
 from netgraph.errors import InputError, NetError, RunError
 from netgraph.ir.operator import Effect, Operator
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.ir.types import TensorType
 from netgraph.onnx import export_model, onnxruntime_blobs
 from netgraph.proto import NetDef
+from netgraph.runtime.shapes import infer_ops
 from tests.ops.calls import NAMES, assert_matches, calls_of, reference_outputs, run_guarded
 
 onnx = pytest.importorskip("onnx")

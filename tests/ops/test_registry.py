@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from netgraph.autodiff import backward_pass
-from netgraph.compiler.shapes import infer_ops
 from netgraph.errors import GradientError, NetgraphError
 from netgraph.ir.encoding import Encoded
 from netgraph.ir.operator import HostOperator, Operator
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.ir.types import TensorType
 from netgraph.proto import NetDef
+from netgraph.runtime.shapes import infer_ops
 from netgraph.testing import check_backward
 from tests.ops.calls import NAMES, as_array, calls_of, check_against_reference, run_guarded
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from netgraph._loading.model import Model, blaming, listed
 from netgraph.cli._inputs.readings import Reading, array_readings, image_readings, random_readings
-from netgraph.compiler.shapes import infer_ops
 from netgraph.errors import BlobError, InputError, NetgraphError, NetgraphWarning, suggestion
 from netgraph.io.arrays import read_npy
 from netgraph.io.content import Kind, Source, opened
@@ -20,6 +19,7 @@ from netgraph.io.tables import TableOptions, read_table
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
 from netgraph.ir.declarations import Declaration, declared_inputs
 from netgraph.ir.types import CODE_OF_DTYPE, Shape, TensorType
+from netgraph.runtime.shapes import infer_ops
 
 _OPS_TRIED_AFTER_THE_READER = 8
 _MOST_COMBINATIONS = 200

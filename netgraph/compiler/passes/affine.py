@@ -93,7 +93,7 @@ def merge_lines(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     # Data is centred exactly by x - mean, which x * c - mean * c is not. A layer's sum is not exact.
     if c and not a and not (x.producer and isinstance(x.producer.op, Convolution | Product)):
         return None
-    rewriter.credit(found[0])
+    rewriter.absorb(found[0])
     return [
         _apply(
             rewriter,
@@ -120,7 +120,7 @@ def scale_weights(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     scale = reshape(
         graph, scale, [scale.size if axis == channel_axis else 1 for axis in range(w.ndim)]
     )
-    rewriter.credit(layer)
+    rewriter.absorb(layer)
     product = graph.apply(op, x, _apply(rewriter, w, scale, None))
     graph.origins = node.origins  # the shift may yet join another layer's kernel
     return [_apply(rewriter, product, None, shift)]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from netgraph.compiler.passes.rewriting import Rewriter
 from netgraph.ir.graph import Node, Value
+from netgraph.ir.sizes import estimate, varies
 from netgraph.ir.types import TensorType, ceil_div
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD
 from netgraph.kernels.target import L2_BYTES
@@ -24,13 +25,18 @@ def _is_light(node: Node | None) -> bool:
     if not (node and isinstance(node.op, Convolution | Pooling) and node.inputs[0].ndim == 4):
         return False
     (x, *weights), taps = node.op.split(node.inputs)[0], node.op.window.taps
+    if varies(*x.shape[1:], *node.outputs[0].shape[1:]):
+        return False
     light = all(w.nbytes <= _LIGHT_WEIGHT_BYTES and (taps == 1 or w.shape[-1] < 8) for w in weights)
-    rows = {node.inputs[at].shape[:2] for at in residuals(node.op, node.inputs)}
-    return light and rows <= {node.outputs[0].shape[:2]} and x.size > 0 and node.outputs[0].size > 0
+    rows = all(
+        node.inputs[at].shape[:2] == node.outputs[0].shape[:2]
+        for at in residuals(node.op, node.inputs)
+    )
+    return light and rows and x.size > 0 and node.outputs[0].size > 0
 
 
 def _spills(value: Value, threads: int) -> bool:
-    return value.nbytes > threads * L2_BYTES // 2
+    return estimate(value.nbytes) > threads * L2_BYTES // 2
 
 
 def _layer(node: Node) -> Layer:
@@ -50,29 +56,32 @@ def _nanoseconds_saved(chain: Sequence[Node], bands: Sequence[Band], threads: in
     """Fewer trips out of the cache, less the rows made twice and the wait for the last band."""
     if not all(band.read and all(w.output[0] for w in band.windows) for band in bands):
         return -math.inf
-    idle = (threads - 1) / (len(bands) * chain[0].inputs[0].shape[0])
+    idle = (threads - 1) / (len(bands) * estimate(chain[0].inputs[0].shape[0]))
     saved, read_bytes = 0.0, 0
     for at, node in enumerate(chain):
         (y,), rows = node.outputs, [band.windows[at].output[0] for band in bands]
         time = (
-            node.op.flops(node.inputs, [y]) / 2 * NS_PER_MULTIPLY_ADD + y.nbytes * _NS_PER_BYTE_MADE
+            estimate(node.op.flops(node.inputs, [y])) / 2 * NS_PER_MULTIPLY_ADD
+            + estimate(y.nbytes) * _NS_PER_BYTE_MADE
         )
         saved -= time * (sum(rows) / y.shape[1] * (1 + idle) - 1)
         if node is not chain[-1]:
             band_bytes = max(rows) * math.prod(y.shape[2:]) * y.dtype.itemsize
             kept = 1 if band_bytes + read_bytes <= L2_BYTES * 3 // 4 else 0.5
-            saved += _spills(y, threads) * kept * y.nbytes * _NS_PER_BYTE_SPILLED
+            saved += _spills(y, threads) * kept * estimate(y.nbytes) * _NS_PER_BYTE_SPILLED
             read_bytes = band_bytes
     return saved
 
 
 def _options(chain: Sequence[Node], threads: int) -> Iterator[tuple[Sequence[Node], list[Band]]]:
-    images, height = chain[-1].outputs[0].shape[:2]
+    images, height = map(estimate, chain[-1].outputs[0].shape[:2])
     unit = threads // math.gcd(threads, images)
     for first in range(len(chain) - 1):
-        largest = max((node.inputs[0] for node in chain[first + 1 :]), key=lambda x: x.nbytes)
+        largest = max(
+            (node.inputs[0] for node in chain[first + 1 :]), key=lambda x: estimate(x.nbytes)
+        )
         if _spills(largest, threads):
-            fewest = ceil_div(largest.nbytes // images, L2_BYTES * unit)
+            fewest = ceil_div(estimate(largest.nbytes) // images, L2_BYTES * unit)
             for count in sorted(
                 {min(unit * ceil_div(fewest * n, 2), height) for n in (2, 3, 4, 6, 8)}
             ):
@@ -105,7 +114,7 @@ def split_into_bands(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     if saved <= 0:
         return None
     for each in reversed(layers[:-1]):
-        rewriter.credit(each)
+        rewriter.absorb(each)
     operands = [value for each in layers for value in each.inputs[1:]]
     return graph.add(
         Banded(layers=list(map(_layer, layers)), bands=bands), layers[0].inputs[0], *operands

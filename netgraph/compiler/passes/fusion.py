@@ -36,7 +36,7 @@ def _inline_one(
             return op.formula(*(of[each] for each in inputs))
 
         merged = rewriter.merged([*inner.inputs, *others])
-        rewriter.credit(inner)
+        rewriter.absorb(inner)
         flush = op.flush_denormals or inner_op.flush_denormals
         return Map(formula=compose(merged, body), flush_denormals=flush), merged
     return None
@@ -73,7 +73,7 @@ def fuse_epilogues(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
         ):
             operands = rewriter.merged([each for each in node.inputs if each is not value])
             epilogue = _reordered(op, node.inputs, [value, *operands])
-            rewriter.credit(found[0])
+            rewriter.absorb(found[0])
             return rewriter.graph.add(
                 dataclasses.replace(found[1], epilogue=epilogue), *found[0].inputs, *operands
             )

@@ -1,11 +1,13 @@
 """One layout through the whole net: transposes move downstream until they meet and cancel."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from netgraph.compiler.passes.dead_code import remove_dead_code
 from netgraph.compiler.passes.rewriting import Rewriter
 from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.graph import Node, Value
+from netgraph.ir.graph import Graph, Node, Value
+from netgraph.ir.sizes import estimate, same_shape
 from netgraph.ir.types import Shape, inverse_permutation
 from netgraph.primitives import Fusing, Map, Permute, View, reshape, transpose
 from netgraph.primitives.convolution import Convolution
@@ -29,7 +31,9 @@ def sink_transposes(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
         return None
     if isinstance(op, Product):
         return _read_in_place(rewriter, node, op)
-    leader = max((value for value in node.inputs if _order(value)), key=lambda value: value.size)
+    leader = max(
+        (value for value in node.inputs if _order(value)), key=lambda value: estimate(value.size)
+    )
     order = _order(leader) or ()
     undo = inverse_permutation(order)
     relaid = op.in_layout(undo, node.inputs)
@@ -40,9 +44,9 @@ def sink_transposes(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     ):
         return None
     moved = [node.inputs[at] for at in relaid.inputs]
-    largest = max(value.size for value in moved)
+    largest = max(estimate(value.size) for value in moved)
     # Moving a blob that is as large as the data, such as a weight being updated, would gain nothing.
-    if any(value in rewriter.inputs and value.size == largest for value in moved):
+    if any(value in rewriter.inputs and estimate(value.size) == largest for value in moved):
         return None
     inputs = [
         transpose(graph, x, undo) if at in relaid.inputs else x for at, x in enumerate(node.inputs)
@@ -73,7 +77,9 @@ def _broadcast_shape_in(operand: Value, whole: Shape, shape: Shape) -> Shape | N
     view = Buffer(Memory(0), operand.shape, operand.dtype).broadcast_to(whole).try_reshape(shape)
     if view is None:
         return None
-    return tuple(n if stride else 1 for n, stride in zip(view.shape, view.strides, strict=True))
+    return tuple(
+        n if estimate(stride) else 1 for n, stride in zip(view.shape, view.strides, strict=True)
+    )
 
 
 def sink_views(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
@@ -85,7 +91,11 @@ def sink_views(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
         return None
     whole = node.outputs[0].shape
     for value in node.inputs:
-        if value.shape == whole and value.producer and isinstance(value.producer.op, View):
+        if (
+            same_shape(value.shape, whole)
+            and value.producer
+            and isinstance(value.producer.op, View)
+        ):
             source = value.producer.inputs[0]
             if source.producer and isinstance(source.producer.op, Map | Fusing):
                 shapes = [_broadcast_shape_in(each, whole, source.shape) for each in node.inputs]
@@ -118,7 +128,7 @@ def multiply_channels_first(rewriter: Rewriter, node: Node) -> Sequence[Value] |
         return None
     if any(each.size not in (1, each.shape[-1]) for each in operands):
         return None
-    rewriter.credit(convolution)
+    rewriter.absorb(convolution)
     images = reshape(
         graph, entry[0].inputs[0], (x.shape[0], x.shape[-1], y.size // y.shape[0] // y.shape[1])
     )
@@ -126,3 +136,15 @@ def multiply_channels_first(rewriter: Rewriter, node: Node) -> Sequence[Value] |
     product = Product(a_axes=(0, 1, 2), b_axes=(0, 1, 2), epilogue=op.epilogue, weight_side=0)
     weights = reshape(graph, w, (1, w.shape[0], w.shape[-1]))
     return [reshape(graph, graph.apply(product, weights, images, *columns), y.shape)]
+
+
+def defer_transposes(graph: Graph, wanted: Collection[str]) -> dict[str, Shape]:
+    """Take off the transposes whose only use is to be kept under a name that is not `wanted`."""
+    uses, deferred = graph.use_counts(), {}
+    for name, value in graph.outputs.items():
+        node = value.producer
+        if node and isinstance(node.op, Permute) and uses[value] == 1 and name not in wanted:
+            graph.outputs[name] = node.inputs[0]
+            deferred[name] = node.op.axes
+    remove_dead_code(graph)
+    return deferred

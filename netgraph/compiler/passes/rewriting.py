@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from netgraph.compiler.passes.dead_code import remove_dead_code
-from netgraph.compiler.passes.weights import static_values
+from netgraph.compiler.passes.weights import repeats_itself, static_values
 from netgraph.ir.expr import Expr
 from netgraph.ir.formula import Formula, trace
 from netgraph.ir.graph import Graph, Node, Value
@@ -36,7 +36,7 @@ class Rewriter:
                 graph.nodes.append(node)
                 continue
             for added in graph.nodes[before:]:
-                if self.static.issuperset(added.inputs):
+                if self.static.issuperset(added.inputs) and repeats_itself(added):
                     self.static.update(added.outputs)
                 self.uses.update(value for value in added.inputs if not self.uses[value])
             for old, new in zip(node.outputs, outputs, strict=False):
@@ -57,7 +57,7 @@ class Rewriter:
             return node, node.op
         return None
 
-    def credit(self, absorbed: Node) -> None:
+    def absorb(self, absorbed: Node) -> None:
         """Note that the nodes added next do this one's work too."""
         self.graph.origins = tuple(dict.fromkeys(absorbed.origins + self.graph.origins))
 

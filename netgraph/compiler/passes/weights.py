@@ -1,8 +1,25 @@
 """Which values are weights, or follow from weights alone."""
 
 from collections.abc import Collection
+from typing import Any
 
-from netgraph.ir.graph import Graph, Value
+from netgraph.ir.computation import Computation
+from netgraph.ir.formula import Formula
+from netgraph.ir.graph import Graph, Node, Value
+from netgraph.ir.sizes import varies
+
+
+def _holds_sizes(thing: Any) -> bool:
+    if isinstance(thing, tuple | list):
+        return any(map(_holds_sizes, thing))
+    if isinstance(thing, Computation | Formula):
+        return any(map(_holds_sizes, vars(thing).values()))
+    return varies(thing)
+
+
+def repeats_itself(node: Node) -> bool:
+    """Whether the same inputs give the same outputs, whatever the sizes of the run."""
+    return not (node.op.effects or _holds_sizes([node.op, *(each.shape for each in node.outputs)]))
 
 
 def static_values(graph: Graph, changing: Collection[str]) -> set[Value]:
@@ -17,13 +34,21 @@ def static_values(graph: Graph, changing: Collection[str]) -> set[Value]:
             weights = node.op.weight_inputs(node.inputs)
             data.update(value for at, value in enumerate(node.inputs) if at not in weights)
     inputs = set(graph.inputs.values())
-    static = {v for name, v in graph.inputs.items() if v not in data and name not in changing}
+    static = {
+        v
+        for name, v in graph.inputs.items()
+        if v not in data and name not in changing and not varies(*v.shape)
+    }
     published = set(graph.outputs.values())
     for node in graph.nodes:
-        static.update(v for v in node.inputs if v.producer is None and v not in inputs)
+        static.update(
+            v
+            for v in node.inputs
+            if v.producer is None and v not in inputs and v.known().dtype != object
+        )
         if (
-            not node.op.effects
-            and static.issuperset(node.inputs)
+            static.issuperset(node.inputs)
+            and repeats_itself(node)
             and published.isdisjoint(node.outputs)
         ):
             static.update(node.outputs)

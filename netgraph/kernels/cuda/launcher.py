@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from netgraph.ir.buffer import Buffer, Memory
-from netgraph.ir.context import Context
 from netgraph.ir.emitter import Emitter, HostFunction
+from netgraph.ir.origin import Origin
 from netgraph.kernels.cuda.language import CudaKernel, Geometry
 from netgraph.kernels.signature import words
 
@@ -25,7 +25,7 @@ class Callback(NamedTuple):
 class Launch(NamedTuple):
     """A kernel; a callback; or a checking kernel and what to call if it finds a fault."""
 
-    context: Context
+    origin: Origin
     preparing: bool
     kernel: CudaKernel | None = None
     blocks: int = 0
@@ -35,6 +35,15 @@ class Launch(NamedTuple):
     @property
     def name(self) -> str:
         return self.kernel.body.__name__ if self.kernel else "host"
+
+    @property
+    def words(self) -> list[Any]:
+        return list(words(self.args))
+
+    @property
+    def identity(self) -> Any:
+        """With `words`, all that its results follow from."""
+        return id(self.kernel), self.blocks
 
     @property
     def memories(self) -> list[Memory]:
@@ -63,11 +72,11 @@ class Launcher(Emitter):
         if blocks > 0:
             args = with_leaves(args, lambda x: self.constant(x) if isinstance(x, np.ndarray) else x)
             self.launches.append(
-                Launch(self.context, self.preparing, kernel, blocks, args, on_fault)
+                Launch(self.origin, self.preparing, kernel, blocks, args, on_fault)
             )
 
     def call(self, callback: Callback) -> None:
-        self.launches.append(Launch(self.context, self.preparing, callback=callback))
+        self.launches.append(Launch(self.origin, self.preparing, callback=callback))
 
     def host(
         self, function: HostFunction, inputs: Sequence[Buffer], outputs: Sequence[Buffer] = ()

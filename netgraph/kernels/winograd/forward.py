@@ -8,11 +8,13 @@ import numpy as np
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
 from netgraph.ir.formula import trace
+from netgraph.ir.sizes import estimate, less, select, smaller, table
 from netgraph.ir.types import FLOAT32, ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.epilogue import Finish, compile_epilogue
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.launcher import Launcher, Signal
+from netgraph.kernels.offsets import Offsets, offset_table
 from netgraph.kernels.patches import by_group
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD, pack
 from netgraph.kernels.strided import advance
@@ -147,7 +149,11 @@ def _block_count(
     else:
         most = max(L2_BYTES * 5 // 4 // tile_bytes, 4 * shape.rows)
     blocks = ceil_div(tiles, most)
-    return min(ceil_div(blocks, threads) * threads, tiles) if blocks * panels % threads else blocks
+    return select(
+        less(0, blocks * panels % threads),
+        smaller(ceil_div(blocks, threads) * threads, tiles),
+        blocks,
+    )
 
 
 def _panels_together(threads: int, blocks: int, panels: int, shape: TileShape) -> int:
@@ -189,7 +195,7 @@ def convolve(
     finish, outputs = compile_epilogue(emit, epilogue, y, y.shape) or (None, [])
     assert finish, "a channels-last epilogue always suits"
     grid = grid_of(x.shape[0], window, scheme)
-    shape = choose_tile(min(grid.tiles, 48), filters, FLOAT32, choice.vectors)
+    shape = choose_tile(min(estimate(grid.tiles), 48), filters, FLOAT32, choice.vectors)
     # A block of few tiles takes too few steps to fetch a wide panel at one line a step.
     shape = shape._replace(fetches=2 if shape.columns > 2 * LINE else 1)
     weights = _transformed_weights(emit, w, groups, scheme, shape)
@@ -198,11 +204,11 @@ def convolve(
     if choice.block:
         blocks = ceil_div(grid.tiles, choice.block * shape.rows)
     most, pitch = ceil_div(grid.tiles, blocks), whole_lines(channels)
-    together = _panels_together(emit.threads, groups * blocks, panels, shape)
+    together = _panels_together(emit.threads, groups * estimate(blocks), panels, shape)
     work = _Work(
         blocks=blocks,
         panels=panels,
-        item_panels=panels if groups * blocks >= 4 * emit.threads else together,
+        item_panels=panels if groups * estimate(blocks) >= 4 * emit.threads else together,
         together=together,
         filters=filters,
         output=window.output,
@@ -210,9 +216,9 @@ def convolve(
         input_stride=point_stride(most * pitch),
         product_stride=point_stride(most * together * shape.columns),
         zeros=np.zeros(pitch, FLOAT32),
-        row_offsets=np.arange(most, dtype=np.int64) * pitch,
+        row_offsets=offset_table(emit, [most], Offsets((most,), (pitch,))),
         product_pitch=np.array([together * shape.columns], np.int64),
-        output_strides=np.array([each.strides[:3] for each in outputs], np.int64).T.copy(),
+        output_strides=table(each.strides[axis] for axis in range(3) for each in outputs),
     )
     emit.launch(
         _forward_kernel(scheme, shape, finish),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netgraph.ir.sizes import estimate, smaller
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.expr import is_finite
 from netgraph.ir.formula import trace
@@ -104,7 +105,7 @@ def _gradient_kernel(shape: TileShape) -> Kernel:
 
 
 def gradient_pays(x: Buffer, window: Window, filters: int) -> bool:
-    enough_tiles = grid_of(x.shape[0], window, LARGE).tiles >= _PARTS * _FEWEST_TILES
+    enough_tiles = estimate(grid_of(x.shape[0], window, LARGE).tiles) >= _PARTS * _FEWEST_TILES
     return enough_tiles and best_algorithm(x, window, filters, 1) == "winograd4"
 
 
@@ -117,7 +118,7 @@ def weight_gradient(
         streams=False, contiguous=False, packed=False
     )
     pitches = whole_lines(channels), whole_lines(ceil_div(filters, shape.columns) * shape.columns)
-    parts = min(max(_PARTS, emit.threads), grid.tiles)
+    parts = smaller(max(_PARTS, emit.threads), grid.tiles)
     part_tiles = ceil_div(grid.tiles, parts)
     fitting = max(L2_BYTES // 2 // (_POINTS * FLOAT32.itemsize * sum(pitches)), _FEWEST_TILES)
     block = ceil_div(part_tiles, ceil_div(part_tiles, fitting))

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from netgraph.ir.buffer import Buffer
+from netgraph.ir.sizes import estimate
 from netgraph.ir.types import FLOAT32, ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.jit import inline
@@ -54,7 +55,7 @@ def whole_lines(count: int) -> int:
 
 def point_stride(elements: int) -> int:
     """An odd number of cache lines, which keeps the points out of each other's cache sets."""
-    return (ceil_div(elements, LINE) | 1) * LINE
+    return (ceil_div(elements, LINE) // 2 * 2 + 1) * LINE
 
 
 def is_possible(x: Buffer, window: Window) -> bool:
@@ -72,10 +73,11 @@ def best_algorithm(x: Buffer, window: Window, filters: int, groups: int) -> str:
         return points * channels * filters * per_weight
 
     times = {
-        "direct": products(9, x.shape[0] * window.output[0] * window.output[1]) / _DIRECT_ADVANTAGE
+        "direct": products(9, estimate(x.shape[0] * window.output[0] * window.output[1]))
+        / _DIRECT_ADVANTAGE
     }
     for name, scheme in SCHEMES.items():
-        tiles = grid_of(x.shape[0], window, scheme).tiles
+        tiles = estimate(grid_of(x.shape[0], window, scheme).tiles)
         values = tiles * scheme.points * (whole_lines(channels) * groups + whole_lines(filters))
         times[name] = products(scheme.points, tiles) + values * _NS_PER_POINT_TRANSFORMED
     return min(times, key=times.__getitem__)

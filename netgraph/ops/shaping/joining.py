@@ -56,8 +56,7 @@ class Concat(_Joining):
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         axis, shapes = self._parts(inputs)
         parts = [reshape(graph, x, shape) for x, shape in zip(inputs, shapes, strict=True)]
-        sizes = np.array([shape[axis] for shape in shapes]).astype(INT32)
-        return [concatenate(graph, parts, axis), graph.constant(sizes)]
+        return [concatenate(graph, parts, axis), graph.constant([s[axis] for s in shapes], INT32)]
 
     def reference(self, *inputs: Any) -> Any:
         axis, shapes = self._parts(inputs)
@@ -109,7 +108,7 @@ class Split(_Joining):
             require(extent % count == 0, f"extent {extent} does not make {count} equal parts")
             sizes = [extent // count] * count
         require(
-            len(sizes) == count and sum(sizes) == extent and min(sizes) >= 0,
+            len(sizes) == count and sum(sizes) == extent and all(n >= 0 for n in sizes),
             f"split must be {count} extents that add up to {extent}, not {list(sizes)}",
         )
         require(

@@ -1,7 +1,7 @@
 """Ops that report a tensor's shape, and do not read its values."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,19 +10,22 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT64, TensorType, normalize_axis
+from netgraph.ir.types import BOOL, INT64, TensorType, normalize_axis
 from netgraph.ops.sample_tensors import floats
 
 
 class _Measuring(Operator):
-    """`reference` reads only the shape, so it takes a tensor type as well as an array."""
+    dtype: ClassVar[np.dtype] = INT64
+
+    def measure(self, x: TensorType) -> Any:
+        raise NotImplementedError
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        result = self.reference(*inputs)
-        return [TensorType(result.shape, result.dtype)]
+        result = self.measure(inputs[0])
+        return [TensorType([len(result)] if isinstance(result, list) else [], self.dtype)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        return [graph.constant(self.reference(*inputs))]
+        return [graph.constant(self.measure(inputs[0]), self.dtype)]
 
     def gradient(self, back: Backward) -> None:
         pass
@@ -34,9 +37,11 @@ class Shape(_Measuring):
 
     axes: tuple[int, ...] = ()
 
+    def measure(self, x: TensorType) -> Any:
+        return [x.shape[normalize_axis(axis, x.ndim)] for axis in self.axes] or list(x.shape)
+
     def reference(self, x: Any) -> Any:
-        axes = [normalize_axis(axis, x.ndim) for axis in self.axes] or range(x.ndim)
-        return np.array([x.shape[axis] for axis in axes], INT64)
+        return np.array(x.shape, INT64)[list(self.axes) or slice(None)]
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         shape = onnx.node("Shape", *inputs)
@@ -53,6 +58,9 @@ class Shape(_Measuring):
 class Size(_Measuring):
     """Y = the number of elements of X, as an int64 scalar"""
 
+    def measure(self, x: TensorType) -> Any:
+        return x.size
+
     def reference(self, x: Any) -> Any:
         return np.int64(x.size)
 
@@ -68,6 +76,11 @@ class Size(_Measuring):
 @register("IsEmpty")
 class IsEmpty(_Measuring):
     """Whether X has no elements, as one bool."""
+
+    dtype = BOOL
+
+    def measure(self, x: TensorType) -> Any:
+        return x.size == 0
 
     def reference(self, x: Any) -> Any:
         return np.array(x.size == 0)

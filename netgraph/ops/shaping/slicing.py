@@ -13,7 +13,7 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Relayout, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT64, MAX_RANK, Shape, TensorType, require, require_shape
+from netgraph.ir.types import INT64, MAX_RANK, Shape, Span, TensorType, require, require_shape
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.sample_tensors import floats
 from netgraph.ops.shaping.gathering import add_back
@@ -25,7 +25,7 @@ Box = tuple[slice, ...]
 
 
 def _extents(box: Box, shape: Shape) -> Shape:
-    return tuple(len(range(extent)[part]) for part, extent in zip(box, shape, strict=True))
+    return tuple(Span.of(part, extent).length for part, extent in zip(box, shape, strict=True))
 
 
 class Surround(Operator):
@@ -57,8 +57,8 @@ class Surround(Operator):
 
 def cut(graph: Graph, x: Value, box: Sequence[slice]) -> Value:
     """`x[box]`. Axes past the end of `box` are kept whole."""
-    ranges = [range(extent)[part] for part, extent in zip(box, x.shape, strict=False)]
-    return graph.apply(Pick(ranges=(*ranges, *map(range, x.shape[len(box) :]))), x)
+    whole = [slice(None)] * (x.ndim - len(box))
+    return graph.apply(Pick(ranges=tuple(map(Span.of, [*box, *whole], x.shape))), x)
 
 
 class _Slicing(Operator):

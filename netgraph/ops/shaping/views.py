@@ -12,7 +12,7 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import INT64, MAX_RANK, TensorType, require
+from netgraph.ir.types import INT32, INT64, MAX_RANK, TensorType, require
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import as_matrix, folded_shape
 from netgraph.ops.sample_tensors import floats, integers
@@ -49,7 +49,7 @@ class _Reshaping(Operator):
 def _worked_out(x: Any, shape: list[int], copies_zeros: bool) -> list[int]:
     """`shape` without its -1, and with X's extents for its zeros if `copies_zeros`."""
     require(
-        shape.count(-1) <= 1 and min(shape, default=0) >= -1,
+        shape.count(-1) <= 1 and all(n >= -1 for n in shape),
         f"a shape may have one -1 and nothing else negative, unlike {shape}",
     )
     if copies_zeros:
@@ -81,19 +81,19 @@ class Reshape(_Reshaping):
         shape = integer_list("the shape", given, MAX_RANK) if self.shape is None else [*self.shape]
         return _worked_out(x, shape, copies_zeros=x.size > 0)
 
-    def _old_shape(self, x: Any, given: Any = None) -> np.ndarray:
-        narrow = given is not None and given.dtype == np.int32 and max(x.shape, default=0) < 1 << 31
-        return np.array(x.shape, np.int32 if narrow else np.int64)
+    def _old_dtype(self, x: Any, given: Any = None) -> np.dtype:
+        narrow = given is not None and given.dtype == INT32 and all(n < 1 << 31 for n in x.shape)
+        return INT32 if narrow else INT64
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        old = self._old_shape(*inputs)
-        return [*super().infer(inputs), TensorType(old.shape, old.dtype)]
+        return [*super().infer(inputs), TensorType([inputs[0].ndim], self._old_dtype(*inputs))]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
-        return [*super().expand(graph, inputs), graph.constant(self._old_shape(*inputs))]
+        old = graph.constant(inputs[0].shape, self._old_dtype(*inputs))
+        return [*super().expand(graph, inputs), old]
 
     def reference(self, *inputs: Any) -> Any:
-        return super().reference(*inputs), self._old_shape(*inputs)
+        return super().reference(*inputs), np.array(inputs[0].shape, self._old_dtype(*inputs))
 
     def gradient(self, back: Backward) -> None:
         if len(back.y) == 1:

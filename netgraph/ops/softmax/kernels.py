@@ -10,6 +10,7 @@ import numpy as np
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.expr import exp, log, where
+from netgraph.ir.sizes import larger
 from netgraph.ir.types import ceil_div
 from netgraph.kernels.emitter import CpuEmitter
 from netgraph.kernels.jit import Kernel, kernel
@@ -117,7 +118,7 @@ def launch(emit: CpuEmitter, logarithmic: bool, x: Buffer, *outputs: Buffer) -> 
     outer, length, inner = x.shape
     if inner == 1:
         chosen, items, cost = _contiguous_kernel(logarithmic), outer, 10 + 0.5 * length
-        last = max(_BLOCK_ELEMENTS // max(length, 1), 1)
+        last = larger(_BLOCK_ELEMENTS // larger(length, 1), 1)
     else:
         chosen, cost, last = _strided_kernel(logarithmic), 10 + 6 * length, inner
         items = outer * ceil_div(inner, lanes_of(x.dtype))

@@ -1,6 +1,5 @@
 """Which ops run on a GPU. This needs no GPU and imports nothing of CUDA's."""
 
-import types
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -34,7 +33,6 @@ class _HostSpotter(Emitter):
 
 def _uses_host(node: Node) -> bool:
     emit = _HostSpotter()
-    emit.context = types.SimpleNamespace(state={})  # type: ignore[assignment]
     inputs, outputs = (
         [Buffer(Memory(v.nbytes), v.shape, v.dtype, encoding=v.encoding) for v in values]
         for values in (node.inputs, node.outputs)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.compiler.program import CudaCode
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.types import INT64
 from netgraph.kernels.cuda.gpu import Gpu, Span
 from netgraph.kernels.cuda.launcher import Launch
 from netgraph.runtime.cuda.arrays import DeviceArray, HostCopy
-from netgraph.runtime.device import Tape
+from netgraph.runtime.device import Host, Tape
 
 _NO_FAULT = np.zeros(1, INT64)
 
@@ -29,8 +30,10 @@ class CudaTape(Tape):
     So the host queues all that it can before it looks, and finds memory as the check saw it.
     """
 
-    def __init__(self, gpu: Gpu, launches: Sequence[Launch]) -> None:
-        self.gpu, self.launches = gpu, launches
+    def __init__(self, gpu: Gpu, code: CudaCode) -> None:
+        self.gpu, self._code = gpu, code
+        self.launches = launches = code.rows
+        self._regions: Sequence[Span | None] = ()
         self._fault = Buffer(Memory(INT64.itemsize), [1], INT64)
         self._places = {self._fault.memory: gpu.allocate(INT64.itemsize)}
         self._calls: list[Callable[[], Any] | None] = [None] * len(launches)
@@ -45,6 +48,18 @@ class CudaTape(Tape):
     def _probe(self) -> tuple[Callable[[], None], Callable[[], int]]:
         return self.gpu.probe(self._places[self._fault.memory])
 
+    def link(self, regions: Sequence[Span], numbers: np.ndarray) -> None:
+        before, self._regions = self._regions or [None] * len(regions), list(regions)
+        self.locate(
+            {
+                memory: regions[at][
+                    numbers.item(offset) : numbers.item(offset) + numbers.item(nbytes)
+                ]
+                for memory, (at, offset, nbytes) in self._code.places.items()
+                if regions[at] is not before[at]
+            }
+        )
+
     def locate(self, storage: Mapping[Memory, Span]) -> None:
         for memory, place in storage.items():
             if self._places.get(memory) is not place:
@@ -52,14 +67,13 @@ class CudaTape(Tape):
                 for at in self._users.get(memory, ()):
                     self._calls[at] = None
 
-    def run(self, start: int = 0, stop: int | None = None) -> None:
-        stop = len(self.launches) if stop is None else stop
+    def run(self, host: Host, start: int, stop: int) -> None:
         with self.gpu.current():
             while start < stop:
                 self.finished = start
                 start = self.finished = self._queue(start, stop)
                 if start < stop:
-                    self._call_back(self.launches[start])
+                    self._call_back(host, self.launches[start])
                     start += 1
 
     def _queue(self, start: int, stop: int) -> int:
@@ -89,14 +103,15 @@ class CudaTape(Tape):
         call = self._calls[at] = self.gpu.launcher(launch.kernel, launch.blocks, args, self._places)
         return call
 
-    def _call_back(self, launch: Launch) -> None:
+    def _call_back(self, host: Host, launch: Launch) -> None:
         assert launch.callback is not None
         function, inputs, outputs, where = launch.callback
         arrays = [DeviceArray(self.gpu, self._places[b.memory], b) for b in (*inputs, *outputs)]
-        with launch.context.origin.blamed():
+        context = host.context(launch.origin.position)
+        with launch.origin.blamed():
             if where == "device":
-                return function(launch.context, *arrays)
+                return function(context, *arrays)
             copies = [HostCopy(each) for each in arrays]
-            function(launch.context, *(each.array for each in copies))
+            function(context, *(each.array for each in copies))
         for each in copies[len(inputs) :]:
             each.write_back()

@@ -11,6 +11,7 @@ from netgraph.ir.origin import Origin
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.ir.types import TensorType, ValuesUnknown
 from netgraph.proto import NetDef
+from netgraph.runtime.evaluation import run_graph
 
 
 class InferredOp(NamedTuple):
@@ -31,7 +32,7 @@ def infer_ops(
             raise ValuesUnknown
         return contents[name]
 
-    lowering = Lowering("cpu", types.get, contents_of)
+    lowering = Lowering("cpu", types.get, contents_of, run_graph)
     for index, op in enumerate(net.op):
         origin, graph, before = Origin.of(op, index), lowering.graph, len(lowering.graph.nodes)
         known = all(
