@@ -85,7 +85,8 @@ class Predictor:
         given, store = self._by_name(inputs), self.workspace._store
         with self._lock:
             if left_out := [name for name in self._declared if name not in given and name in store]:
-                notice = f"The request leaves out {', '.join(map(repr, left_out))}, so the last value is used."
+                names = ", ".join(map(repr, left_out))
+                notice = f"The request leaves out {names}, so the last one's value is used."
                 warnings.warn(notice, NetgraphWarning, stacklevel=2)
             defaults = {name: store.fetch(name) for name in self._has_default.intersection(given)}
             try:

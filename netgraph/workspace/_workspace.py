@@ -124,7 +124,7 @@ class Workspace:
         kept = None if outputs is None else _names(outputs)
         definition = net_def_of(net) if once else copy.deepcopy(net_def_of(net))
         created = CreatedNet(definition, self._store, kept, getattr(net, "from_file", True))
-        for name, value in getattr(net, "initializers", {}).items():
+        for name, value in dict(getattr(net, "initializers", {})).items():
             # What nobody can change need not be copied.
             self._store.feed(name, value, borrow=_is_frozen(value))
         return created

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netgraph.ir.sizes import estimate, smaller
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.expr import is_finite
 from netgraph.ir.formula import trace
+from netgraph.ir.sizes import estimate, smaller
 from netgraph.ir.types import FLOAT32, ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.emitter import CpuEmitter
