@@ -121,5 +121,5 @@ def absorb_remaining_maps(rewriter: Rewriter, node: Node) -> Sequence[Value] | N
         return None
     rewriter.merged([*earlier, *others])
     for producer, _ in (*inlined.values(), found):
-        rewriter.credit(producer)
+        rewriter.absorb(producer)
     return rewriter.graph.add(dataclasses.replace(layer_op, epilogue=epilogue), *own, *operands)
