@@ -60,12 +60,15 @@ def export_model(
     weights: _Arrays | None = None,
     *,
     outputs: Iterable[Any] | None = None,
-    opset: int = 21,
+    opset: int | None = None,
 ) -> "ModelProto":
     """The ops that lead to `outputs` (by default the net's), with a free batch dimension.
 
     `inputs` holds a sample of each real input; an imported net needs none. `weights` holds the
     other blobs that the net reads, beyond `net.initializers`. A name in both is an input.
+
+    An imported net keeps the nodes that no modifier touched, and its own opset if that can say the
+    rest. Otherwise the default opset is 21.
     """
     _require_onnx()
     from netgraph.onnx import _exporter, _jobs

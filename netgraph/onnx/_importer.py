@@ -11,7 +11,6 @@ from netgraph.core._initializers import Initializers
 from netgraph.errors import BlobError, FileError, NetError, NetgraphWarning, suggestion
 from netgraph.ir.blob import with_nested_ops
 from netgraph.ir.declarations import Declaration, declare_inputs
-from netgraph.onnx._fusion import fuse_layer_norms
 from netgraph.onnx._graphs import leading_to, reads_of
 from netgraph.onnx._problems import listing
 from netgraph.onnx._reading import Source, label_of, read_stored
@@ -97,11 +96,9 @@ def _net_def(
     graph: GraphProto, translator: Translator, parts: Sequence[Part], outputs: Sequence[str]
 ) -> NetDef:
     translation = translator.translation
-    translation.ops = [op for part in parts for op in part.ops]
-    fuse_layer_norms(translation)
     net = NetDef(
         name=graph.name or "onnx_model",
-        op=translation.ops,
+        op=[op for part in parts for op in part.ops],
         external_input=[*translator.inputs, *translation.initializers],
         external_output=outputs,
     )

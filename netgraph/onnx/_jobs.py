@@ -8,6 +8,8 @@ import numpy as np
 from netgraph.errors import BlobError, NetError, suggestion
 from netgraph.ir.blob import BlobReference, all_ops
 from netgraph.ir.declarations import declared_inputs
+from netgraph.ir.types import CODE_OF_DTYPE
+from netgraph.ops.containers import Containers
 from netgraph.proto import NetDef
 from netgraph.workspace import Workspace
 
@@ -16,7 +18,7 @@ _SAMPLE_EXTENT = 2
 
 
 def _by_name(arrays: Arrays | None) -> dict[str, np.ndarray]:
-    return {str(name): np.asarray(value) for name, value in (arrays or {}).items()}
+    return {str(name): np.asarray(value) for name, value in dict(arrays or {}).items()}
 
 
 class Job:
@@ -26,11 +28,17 @@ class Job:
         self.net_def: NetDef = net.Proto() if hasattr(net, "Proto") else net
         if not isinstance(self.net_def, NetDef):
             raise NetError(f"Expected a Net or a NetDef, not a {type(net).__name__}.")
-        weights = _by_name(getattr(net, "initializers", None)) | _by_name(weights)
+        self.known_weights = weights = _by_name(getattr(net, "initializers", None)) | _by_name(
+            weights
+        )
+        declared, samples = declared_inputs(self.net_def), _by_name(inputs)
+        self.made_up = declared.keys() - samples.keys()
+        """The inputs that were given no sample. Theirs may not fit one another."""
         self.inputs = {
             name: np.ones(each.sample_shape(_SAMPLE_EXTENT), each.dtype)
-            for name, each in declared_inputs(self.net_def).items()
-        } | _by_name(inputs)
+            for name, each in declared.items()
+        } | samples
+        self._containers = Containers(self.net_def)
         ops = list(all_ops(self.net_def))
         read = {name for op in ops for name in op.input}.union(self.net_def.external_output)
         self.weights = {n: x for n, x in weights.items() if n in read and n not in self.inputs}
@@ -44,6 +52,10 @@ class Job:
                 raise BlobError(f"The net has no blob {name!r}.{suggestion(name, known)}")
         if not self.outputs:
             raise NetError("The net has no outputs.")
+
+    def is_dense(self, name: str) -> bool:
+        array = self.inputs[name] if name in self.inputs else self.weights[name]
+        return array.dtype in CODE_OF_DTYPE and name not in self._containers.names
 
     def batched_inputs(self) -> list[str]:
         """Those whose first axis is as long as the first input's."""

@@ -12,6 +12,9 @@ class Names:
     def __contains__(self, name: str) -> bool:
         return name in self._taken
 
+    def release(self, name: str) -> None:
+        self._taken.discard(name)
+
     def fresh(self, wanted: str) -> str:
         """`wanted` if it is free, or else `wanted_2`, `wanted_3`, ..."""
         name = wanted

@@ -41,12 +41,6 @@ def overridable(net: NetDef) -> set[str]:
     return defaults_of(outline_of(net) or ModelProto())
 
 
-def node_metadata(net: NetDef) -> list[dict[str, str]]:
-    """The `metadata_props` of each node, by `OnnxNode.position`."""
-    outline = outline_of(net)
-    return [] if outline is None else list(map(_metadata, outline.graph.node))
-
-
 def _metadata(node: NodeProto) -> dict[str, str]:
     return {each.key: str(each.value) for each in node.metadata_props}
 

@@ -32,6 +32,10 @@ def tensor_type(element: int, shape: tuple[int | None, ...] | None) -> onnx.Type
     return helper.make_tensor_type_proto(element, shape)
 
 
+def type_of_array(array: np.ndarray) -> onnx.TypeProto:
+    return tensor_type(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
 def tensor_part(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
     """Of a tensor, or of what a sequence or an optional holds. Empty for anything else."""
     if kind.HasField("optional_type"):
@@ -125,7 +129,3 @@ def value_info(name: str, declaration: Declaration) -> onnx.ValueInfoProto:
     dtype, shape = declaration
     dims = None if shape is None else [None if n == "" else n for n in shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), dims)
-
-
-def computed_as(dtype: np.dtype) -> np.dtype:
-    return dtype

@@ -19,6 +19,7 @@ from netgraph.ir.arguments import nested_nets
 from netgraph.ir.origin import OnnxNode
 from netgraph.onnx._control import NESTING_CONVERTERS, Body
 from netgraph.onnx._fallback import fall_back
+from netgraph.onnx._fusion import fuse_layer_norms
 from netgraph.onnx._graphs import (
     constant_of,
     domain_of,
@@ -113,6 +114,8 @@ class Translator:
         self.parts = [self._part(*each, self._scope) for each in in_order(graph.node)]
         for output in graph.output:
             self._scope.blob(output.name)
+        translation.ops = [op for part in self.parts for op in part.ops]
+        fuse_layer_norms(translation)
 
     def again(self, part: Part, opset: int) -> Part:
         """What the same node would become in another opset. Raises FileError if it is not valid."""

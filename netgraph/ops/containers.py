@@ -19,8 +19,9 @@ from netgraph.ir.context import Context
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.encoding import ENCODERS, Encoded
+from netgraph.ir.export import Exporter
 from netgraph.ir.operator import HostOperator, Operator
-from netgraph.ir.registry import register
+from netgraph.ir.registry import argument_fields, register
 from netgraph.ir.types import (
     CODE_OF_DTYPE,
     FLOAT32,
@@ -110,6 +111,7 @@ class Containers:
             return [each.decode(errors="replace") for each in texts]
 
         sequences, self.optionals = listed(_SEQUENCE_INPUTS), listed(_OPTIONAL_INPUTS)
+        self.names = {*sequences, *self.optionals}
         self._dtypes = {n: d.dtype for n, d in declared_inputs(net).items() if n in sequences}
 
     def encoded(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -148,6 +150,12 @@ def _integers(role: str, value: Any) -> np.ndarray:
     return value
 
 
+class _SameInOnnx(HostOperator):
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        attributes = {name: int(getattr(self, name)) for name in argument_fields(type(self))}
+        return [onnx.node(self.op_type, *inputs, **attributes)]
+
+
 def _position(value: Any, length: int, last: int) -> int:
     require(_integers("position", value).size == 1, "position must be one number")
     at = value.item()
@@ -166,9 +174,14 @@ class SequenceConstruct(HostOperator):
         dtype = dtype_of_code(self.dtype)
         return [_packed(inputs, getattr(inputs[0], "dtype", dtype) if inputs else dtype)]
 
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        if inputs:
+            return [onnx.node("SequenceConstruct", *inputs)]
+        return [onnx.node("SequenceEmpty", dtype=dtype_of_code(self.dtype))]
+
 
 @register("SequenceInsert")
-class SequenceInsert(HostOperator):
+class SequenceInsert(_SameInOnnx):
     """T = S with X put in before `position`, or at the end"""
 
     signature = "S, X, position? -> T"
@@ -182,7 +195,7 @@ class SequenceInsert(HostOperator):
 
 
 @register("SequenceErase")
-class SequenceErase(HostOperator):
+class SequenceErase(_SameInOnnx):
     """T = S without the tensor at `position`, or without the last"""
 
     signature = "S, position? -> T"
@@ -195,7 +208,7 @@ class SequenceErase(HostOperator):
 
 
 @register("SequenceAt")
-class SequenceAt(HostOperator):
+class SequenceAt(_SameInOnnx):
     """Y = S[position]"""
 
     signature = "S, position -> Y"
@@ -206,7 +219,7 @@ class SequenceAt(HostOperator):
 
 
 @register("SequenceLength")
-class SequenceLength(HostOperator):
+class SequenceLength(_SameInOnnx):
     """The number of tensors in S, as an int64"""
 
     signature = "S -> length"
@@ -216,7 +229,7 @@ class SequenceLength(HostOperator):
 
 
 @register("SplitToSequence")
-class SplitToSequence(HostOperator):
+class SplitToSequence(_SameInOnnx):
     """S = the parts of X along `axis`
 
     `split` lists their lengths, or is one length for all but the last. Without it each has length
@@ -259,7 +272,7 @@ def joined(tensors: Sequence[np.ndarray], axis: int, new_axis: bool) -> np.ndarr
 
 
 @register("ConcatFromSequence")
-class ConcatFromSequence(HostOperator):
+class ConcatFromSequence(_SameInOnnx):
     """Y = the tensors of S joined along `axis`, which is a new one with `new_axis`"""
 
     axis: int
@@ -283,7 +296,7 @@ class OptionalEmpty(HostOperator):
 
 
 @register("OptionalHasElement")
-class OptionalHasElement(HostOperator):
+class OptionalHasElement(_SameInOnnx):
     """Y = whether X is given and has a value"""
 
     signature = "X? -> Y"
@@ -293,7 +306,7 @@ class OptionalHasElement(HostOperator):
 
 
 @register("OptionalGetElement")
-class OptionalGetElement(HostOperator):
+class OptionalGetElement(_SameInOnnx):
     """Y = X, which must have a value"""
 
     def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:

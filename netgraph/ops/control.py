@@ -155,11 +155,12 @@ class Do(_Nesting):
 
     def run(self, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:
         if "net" not in context.state:
-            context.state["net"] = self._bound(context.origin.inputs, context.origin.outputs)
+            context.state["net"] = self.bound(context.origin.inputs, context.origin.outputs)
         context.run_net(context.state["net"])
         return ()
 
-    def _bound(self, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:
+    def bound(self, inputs: Sequence[str], outputs: Sequence[str]) -> NetDef:
+        """The net, under the names that its blobs have in the workspace."""
         outer = dict(enumerate(dict.fromkeys([*inputs[:-1], *outputs[:-1]])))
         positions = self.outer_blobs_idx
         if len(positions) != len(self.inner_blobs) or not outer.keys() >= set(positions):

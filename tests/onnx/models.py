@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from netgraph.ir.origin import ONNX_SOURCE
 from netgraph.monitor import diagnose
 from netgraph.onnx import backend, export_model, import_model, onnxruntime_blobs
 from netgraph.workspace import Workspace
@@ -30,7 +31,7 @@ def assert_close(actual, expected, name=""):
 
 def assert_agrees(model, *feeds):
     """Imported, and then exported again, the model gives what ONNX Runtime makes of it."""
-    prepared, exported = backend.prepare(model), export_model(import_model(model), feeds[0])
+    prepared, exported = backend.prepare(model), exported_from_ops(import_model(model), feeds[0])
     onnx.checker.check_model(exported, full_check=True)
     for inputs in feeds:
         expected, again = onnxruntime_blobs(model, inputs), onnxruntime_blobs(exported, inputs)
@@ -44,3 +45,12 @@ def faults(net, inputs):
     for name, value in inputs.items():
         space.feed_blob(name, value)
     return [(each.blob, each.op_name) for each in diagnose(net, space) if each.is_fault]
+
+
+def exported_from_ops(net, inputs):
+    """As if a modifier had touched every node."""
+    clone = net.Clone("clone")
+    for at, arg in enumerate(clone.Proto().arg):
+        if arg.name == ONNX_SOURCE:
+            del clone.Proto().arg[at]
+    return export_model(clone, inputs)
