@@ -29,6 +29,8 @@ class Settings:
     """Where kernels and tuning results are kept. By default, the user's cache folder."""
     allow_outside_paths: bool = False
     """Let the Save, Load and Print ops of loaded nets reach outside the current folder."""
+    ignore_unknown_arguments: bool = False
+    """Warn of an argument that an op does not have, as it is built, instead of refusing it."""
     max_tensor_bytes: int = 16 << 30
     max_file_bytes: int = 8 << 30
     max_program_bytes: int = 256 << 20

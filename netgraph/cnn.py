@@ -47,6 +47,7 @@ class CNNModelHelper(ModelHelper):
     Dropout = brew.dropout
     FC = brew.fc
     GroupConv = brew.group_conv
+    ImageInput = brew.image_input
     InstanceNorm = brew.instance_norm
     Iter = brew.iter
     LRN = brew.lrn

@@ -8,7 +8,7 @@ from netgraph import core, proto, scope
 from netgraph._modeling import ParameterInfo, ParameterTags, parameter_sharing_context
 from netgraph.core import BlobReference, GradientSlice
 from netgraph.errors import GradientError, NetError, suggestion
-from netgraph.ir.blob import NoSuchMethod, require_op_method
+from netgraph.ir.blob import require_op_method
 from netgraph.ir.origin import Origin
 from netgraph.ir.registry import OPERATORS
 from netgraph.optimizer_context import _optimizer_for
@@ -80,6 +80,7 @@ class ModelHelper:
         self.biases: list[BlobReference] = []
         self.gradient_ops_added = False
         self.grad_map: dict[Any, Any] = {}
+        self._devices: list[Any] = []
         shared = param_model
         self.param_init_net: core.Net = (
             shared.param_init_net if shared else core.Net(f"{self.name}_init")
@@ -106,11 +107,26 @@ class ModelHelper:
         """The init net's ops and then the net's, as one new net."""
         return self.param_init_net.Clone(f"{self.name}_complete_net").AppendNet(self.net)
 
+    def CreateDB(self, blob_out: Any, db: str, db_type: str, **kwargs: Any) -> BlobReference:
+        """A reader of a database, which the init net opens."""
+        return self.param_init_net.CreateDB([], blob_out, db=str(db), db_type=db_type, **kwargs)
+
+    def TensorProtosDBInput(
+        self, unused_blob_in: Any, blob_out: Any, batch_size: int, db: str, db_type: str
+    ) -> Any:
+        """Open a database, and take a batch from it on each run."""
+        name = f"dbreader_{db}"
+        if self.param_init_net.BlobIsDefined(core.ScopedName(name)):
+            reader = core.ScopedBlobReference(name)
+        else:
+            reader = self.CreateDB(name, db, db_type)
+        return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size)
+
+    def GetDevices(self) -> list[Any]:
+        """Those that `data_parallel_model` spread the model over."""
+        return list(self._devices)
+
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        if op_type in ("CreateDB", "TensorProtosDBInput"):
-            raise NoSuchMethod(
-                "netgraph reads no databases: pass each batch to workspace.FeedBlob."
-            )
         require_op_method(self, op_type)
         return getattr(self.net, op_type)
 

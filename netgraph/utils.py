@@ -1,6 +1,9 @@
 """Small helpers under Caffe2's names: arguments, tensors as messages, and layouts."""
 
-from collections.abc import Iterable
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,8 @@ __all__ = [
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "OpAlmostEqual",
+    "debug",
+    "raiseIfNotEqual",
 ]
 
 OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
@@ -98,3 +103,26 @@ def NHWC2NCHW(tensor: np.ndarray) -> np.ndarray:
 
 def NCHW2NHWC(tensor: np.ndarray) -> np.ndarray:
     return np.moveaxis(tensor, 1, -1)
+
+
+def raiseIfNotEqual(a: Any, b: Any, msg: str) -> None:
+    if a != b:
+        raise NetError(f"{msg}: {a} is not {b}.")
+
+
+def debug(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a function so that, in a terminal, an error in it opens the debugger."""
+
+    @functools.wraps(f)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return f(*args, **kwargs)
+        except Exception:
+            if sys.stdin and sys.stdin.isatty():
+                import pdb
+
+                traceback.print_exc()
+                pdb.post_mortem()
+            raise
+
+    return watched

@@ -70,12 +70,13 @@ class Rule(Backward):
         return super().add(op_type, inputs, *args, **kwargs)
 
     def apply(self, position: int) -> None:
-        # The workspace warns of a loaded net's unknown arguments, so they pass here.
-        operator = parse_operator(self.op, position, on_unknown=lambda complaint: None)
-        with Origin.of(self.op, position).blamed():
-            if self.op.type in USER_RULES:
+        if self.op.type in USER_RULES:
+            with Origin.of(self.op, position).blamed():
                 self._apply_user_rule(USER_RULES[self.op.type])
-            else:
+        else:
+            # The workspace warns of a loaded net's unknown arguments, so they pass here.
+            operator = parse_operator(self.op, position, on_unknown=lambda complaint: None)
+            with Origin.of(self.op, position).blamed():
                 operator.gradient(self)
         self.input_gradients = [named(gradient) for gradient in self.input_gradients]
         self._move_clashing_writes()
@@ -135,6 +136,6 @@ def _can_share(op: OperatorDef, source: str, target: str) -> bool:
     """Whether the op may read `source` and write `target` under one name."""
     if target not in op.output:
         return True
-    allowed = OPERATORS[op.type].in_place if op.type in OPERATORS else ()
+    allowed = OPERATORS[op.type].in_place if op.type in OPERATORS else None
     pair = list(op.input).index(source), list(op.output).index(target)
     return allowed is None or pair in allowed

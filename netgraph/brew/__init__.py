@@ -6,6 +6,7 @@ hidden = brew.relu(model, brew.fc(model, "x", "fc1", dim_in=784, dim_out=128), "
 from netgraph.brew import _helpers
 from netgraph.brew._control import cond, loop
 from netgraph.brew._helpers import arg_scope
+from netgraph.brew._inputs import db_input, image_input
 from netgraph.brew._linear import (
     conv,
     conv_nd,
@@ -60,12 +61,14 @@ __all__ = [
     "conv",
     "conv_nd",
     "conv_transpose",
+    "db_input",
     "depth_concat",
     "dropout",
     "elementwise_linear",
     "fc",
     "group_conv",
     "has_helper",
+    "image_input",
     "instance_norm",
     "iter",
     "l2_normalize",
@@ -107,6 +110,6 @@ def __getattr__(name: str) -> _helpers.Helper:
     if name in _registered:
         return _registered[name]
     advice = suggestion(name, [*__all__, *_registered])
-    if name in ("db_input", "image_input", "video_input"):
-        advice = " netgraph reads no databases: pass each batch to workspace.FeedBlob."
+    if name == "video_input":
+        advice = " netgraph decodes no video: pass each batch to workspace.FeedBlob."
     raise NoSuchMethod(f"brew has no helper {name!r}.{advice}")

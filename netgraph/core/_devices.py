@@ -54,3 +54,21 @@ def InferBlobDevices(net: object) -> dict[str, proto.DeviceOption]:
         for op in net_def.op
         for name in op.output
     }
+
+
+def InferOpBlobDevices(
+    op: proto.OperatorDef,
+) -> tuple[list[proto.DeviceOption], list[proto.DeviceOption]]:
+    """The device of each input, then of each output: the op's, but for the host's side of a copy."""
+    host = proto.DeviceOption()
+    source = host if op.type in ("CopyCPUToGPU", "CopyFromCPUInput") else op.device_option
+    target = host if op.type in ("CopyGPUToCPU", "EnsureCPUOutput") else op.device_option
+    return [source] * len(op.input), [target] * len(op.output)
+
+
+def InferOpBlobDevicesAsDict(
+    op: proto.OperatorDef,
+) -> tuple[dict[str, proto.DeviceOption], dict[str, proto.DeviceOption]]:
+    """`InferOpBlobDevices`, by blob name."""
+    inputs, outputs = InferOpBlobDevices(op)
+    return dict(zip(op.input, inputs, strict=True)), dict(zip(op.output, outputs, strict=True))

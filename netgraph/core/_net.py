@@ -199,6 +199,7 @@ class Net(OpMethods):
         self,
         f: python.Function,
         grad_f: python.Function | None = None,
+        pass_workspace: bool = False,
         *,
         grad_output_indices: Iterable[int] | None = None,
         grad_input_indices: Iterable[int] | None = None,
@@ -206,12 +207,14 @@ class Net(OpMethods):
         """An op method that calls `f(inputs, outputs)`: `net.Python(f)(["x"], ["y"])`.
 
         `f` reads `inputs[0].data` and calls `outputs[0].feed(array)`. `grad_f` gets the inputs,
-        the outputs and the outputs' gradients, and feeds the inputs' gradients.
+        the outputs and the outputs' gradients, and feeds the inputs' gradients. With
+        `pass_workspace`, both get a third argument, whose `blobs[name]` can `fetch` and `feed`.
         """
         return functools.partial(
             self._add_op,
             "Python",
             token=python.token_for(f, grad_f),
+            pass_workspace=pass_workspace or None,
             grad_output_indices=grad_output_indices,
             grad_input_indices=grad_input_indices,
         )

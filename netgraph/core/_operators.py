@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import netgraph.ops  # importing it registers the ops
-from netgraph import proto, scope
+from netgraph import autodiff, proto, scope
 from netgraph.errors import NetError
 from netgraph.ir.arguments import make_argument
 from netgraph.ir.blob import BlobReference
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, has_argument, parse_operator, refuse_argument
+from netgraph.ops import python
 
 _PACKAGE = os.path.dirname(netgraph.ops.__path__[0]) + os.sep
 
@@ -40,6 +41,13 @@ def IsOperator(op_type: str) -> bool:
 def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
     """An engine is only a hint, so every op takes every engine."""
     return IsOperator(op_type)
+
+
+def SetEnginePref(*preferences: Any, **more_preferences: Any) -> None:
+    """An engine is only a hint, so a preference among engines changes nothing."""
+
+
+SetGlobalEnginePref = SetOpEnginePref = SetPerOpEnginePref = SetEnginePref
 
 
 def ScopedName(name: str) -> str:
@@ -100,7 +108,8 @@ def CreateOperator(
 ) -> proto.OperatorDef:
     """An op in the current scopes. Keywords become its arguments, apart from those that are None.
 
-    An unknown op type or argument, or the wrong number of inputs or outputs, is an error.
+    An unknown op type or argument, or the wrong number of inputs or outputs, is an error. But a
+    type that has a registered gradient may be defined later, and so may its gradient op.
     """
     try:
         op = proto.OperatorDef(
@@ -121,5 +130,24 @@ def CreateOperator(
             f"op {operator_type}: a name, device_option or random_seed is not valid. {error}"
         ) from None
     op.arg.extend(make_argument(key, value) for key, value in kwargs.items() if value is not None)
-    parse_operator(op)
+    if op.type in OPERATORS or op.type.removesuffix("Gradient") not in autodiff.USER_RULES:
+        parse_operator(op, on_unknown=refuse_argument)
+        for at in reversed(range(len(op.arg))):
+            if not has_argument(OPERATORS[op.type], op.arg[at].name):
+                del op.arg[at]
     return op
+
+
+def CreatePythonOperator(
+    f: python.Function,
+    inputs: Any,
+    outputs: Any,
+    grad_f: python.Function | None = None,
+    pass_workspace: bool = False,
+    **kwargs: Any,
+) -> proto.OperatorDef:
+    """The op that `Net.Python` adds."""
+    token = python.token_for(f, grad_f)
+    return CreateOperator(
+        "Python", inputs, outputs, token=token, pass_workspace=pass_workspace or None, **kwargs
+    )

@@ -1,14 +1,15 @@
-"""Caffe2's minidb checkpoints: a run of (key, BlobProto) records, a tensor cut into several."""
+"""Caffe2's minidb files: (key, value) records. A blob is a BlobProto, or is cut into several."""
 
 import collections
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from netgraph.errors import InputError
+from netgraph.errors import FileError, InputError
 from netgraph.io.atomic import PathLike, atomic_write
 from netgraph.io.content import Kind, Source
 from netgraph.ir.emitter import check_size
@@ -29,6 +30,7 @@ _FIELDS = {
 _NARROW_FIELD = ("int32_data", np.int32)
 
 Value = np.ndarray | bytes
+Record = tuple[bytes, bytes]
 
 
 def tensor_chunks(name: str, array: np.ndarray, chunk_size: int) -> Iterator[TensorProto]:
@@ -48,7 +50,7 @@ def tensor_chunks(name: str, array: np.ndarray, chunk_size: int) -> Iterator[Ten
 
 def _records(name: str, value: Value, chunk_size: int) -> Iterator[tuple[str, BlobProto]]:
     if isinstance(value, bytes):
-        yield name, BlobProto(name=name, type=_TEXT_TYPE, content=value)
+        yield name, BlobProto(name=name, type=_TEXT_TYPE, content=bytes(value))
     elif isinstance(value, np.ndarray):
         for number, chunk in enumerate(tensor_chunks(name, value, chunk_size)):
             yield f"{name}{_CHUNK_MARK}{number}", BlobProto(name=name, type="Tensor", tensor=chunk)
@@ -56,31 +58,59 @@ def _records(name: str, value: Value, chunk_size: int) -> Iterator[tuple[str, Bl
         raise InputError(f"minidb cannot hold the sparse blob {name!r}: use netgraph.checkpoint")
 
 
+def blob_records(blobs: Mapping[str, Value], chunk_size: int = CHUNK_ELEMENTS) -> Iterator[Record]:
+    for name, value in blobs.items():
+        for key, record in _records(name, value, chunk_size):
+            yield key.encode(), record.SerializeToString()
+
+
+def write_records(file: IO[bytes], records: Iterable[Record]) -> None:
+    for record in records:
+        file.writelines([_LENGTHS.pack(*map(len, record)), *record])
+
+
 def write_minidb(
     path: PathLike, blobs: Mapping[str, Value], chunk_size: int = CHUNK_ELEMENTS
 ) -> None:
     with atomic_write(path) as file:
-        for name, value in blobs.items():
-            for key, record in _records(name, value, chunk_size):
-                parts = key.encode(), record.SerializeToString()
-                file.writelines([_LENGTHS.pack(*map(len, parts)), *parts])
+        write_records(file, blob_records(blobs, chunk_size))
 
 
-def _index(source: Source) -> dict[str, list[tuple[int, int]]]:
-    """For each blob, the (offset, length) of its records."""
-    stream, places = source.stream, collections.defaultdict(list)
-    while lengths := stream.read(_LENGTHS.size):
-        key_length, length = _LENGTHS.unpack(lengths.ljust(_LENGTHS.size, b"\xff"))
-        if min(key_length, length) < 0 or stream.tell() + key_length + length > source.size:
-            raise source.error("is truncated or damaged: a record runs past its end")
-        try:
-            key = stream.read(key_length).decode()
-        except UnicodeDecodeError:
-            raise source.error("is damaged: a blob's name is not UTF-8") from None
-        name, mark, number = key.rpartition(_CHUNK_MARK)
-        places[name if mark and number.isdecimal() else key].append((stream.tell(), length))
-        stream.seek(length, 1)
-    return places
+def _places(source: Source) -> Iterator[tuple[bytes, int, int]]:
+    """Each record's key, and the offset and length of its value."""
+    if source.kind not in (Kind.MINIDB, Kind.BINARY):
+        raise source.mistaken_for("a minidb database")
+    stream, offset, which = source.stream, 0, "the first record"
+    while offset < source.size:
+        stream.seek(offset)
+        key_length, length = _LENGTHS.unpack(stream.read(_LENGTHS.size).ljust(8, b"\xff"))
+        offset += _LENGTHS.size + key_length
+        key = b""
+        if key_length >= 0 and offset <= source.size:
+            key = stream.read(key_length)
+            which = f"the record {key[:100].decode(errors='backslashreplace')!r}"
+        if min(key_length, length) < 0 or offset + length > source.size:
+            raise source.error(f"is truncated or damaged: {which} runs past its end")
+        yield key, offset, length
+        offset, which = offset + length, which.replace("the record", "the record after", 1)
+
+
+def _value_at(source: Source, offset: int, length: int) -> bytes:
+    source.stream.seek(offset)
+    return source.stream.read(length)
+
+
+def read_records(source: Source) -> Iterator[Record]:
+    return ((key, _value_at(source, *place)) for key, *place in _places(source))
+
+
+def blob_name(path: PathLike, key: bytes) -> str:
+    try:
+        whole = key.decode()
+    except UnicodeDecodeError:
+        raise FileError(f"{path} is damaged: a blob's name is not UTF-8.") from None
+    name, mark, number = whole.rpartition(_CHUNK_MARK)
+    return name if mark and number.isdecimal() else whole
 
 
 def _elements(chunk: TensorProto, dtype: np.dtype) -> np.ndarray:
@@ -115,21 +145,21 @@ def joined_chunks(chunks: Sequence[TensorProto]) -> np.ndarray:
     return np.concatenate(parts).reshape(dims)
 
 
-def _read_blob(source: Source, name: str, places: Sequence[tuple[int, int]]) -> Value:
-    records = []
+def parsed_blob(path: PathLike, name: str, values: Iterable[bytes]) -> Value:
+    """A blob, from the values of its records."""
     try:
-        for offset, length in places:
-            source.stream.seek(offset)
-            records.append(BlobProto.FromString(source.stream.read(length)))
+        records = list(map(BlobProto.FromString, values))
         if all(record.HasField("tensor") for record in records):
             return joined_chunks([record.tensor for record in records])
     except (DecodeError, ValueError) as error:
         problem = "cannot be parsed" if isinstance(error, DecodeError) else error
-        raise source.error(f"is truncated or damaged: blob {name!r} {problem}") from None
+        raise FileError(f"{path} is truncated or damaged: blob {name!r} {problem}.") from None
     if len(records) == 1 and "mutex" in str(records[0].type):  # Caffe2's optimizers save one
         return b""
-    if len(records) > 1 or records[0].type != _TEXT_TYPE:
-        raise source.error(f"holds {name!r} as a {records[0].type!r:.60}, which is not a tensor")
+    if len(records) > 1 or records[0].type not in (_TEXT_TYPE, "DBReader"):
+        raise FileError(
+            f"{path} holds {name!r} as a {records[0].type!r:.60}, which is not a tensor."
+        )
     return records[0].content
 
 
@@ -137,7 +167,10 @@ def read_minidb(
     source: Source, choose: Callable[[list[str]], list[str]] = list
 ) -> dict[str, Value]:
     """The blobs that `choose` picks from the list of their names. The rest are not parsed."""
-    if source.kind not in (Kind.MINIDB, Kind.BINARY):
-        raise source.mistaken_for("a minidb checkpoint")
-    places = _index(source)
-    return {name: _read_blob(source, name, places[name]) for name in choose(list(places))}
+    places = collections.defaultdict(list)
+    for key, *place in _places(source):
+        places[blob_name(source.path, key)].append(place)
+    return {
+        name: parsed_blob(source.path, name, (_value_at(source, *each) for each in places[name]))
+        for name in choose(list(places))
+    }

@@ -6,13 +6,15 @@ import functools
 import math
 import types
 import typing
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
 
-from netgraph.errors import NetError, suggestion
+from netgraph._settings import settings
+from netgraph.errors import NetError, NetgraphWarning, suggestion
 from netgraph.ir.arguments import argument_value
 from netgraph.ir.operator import Operator
 from netgraph.ir.origin import Origin
@@ -34,15 +36,19 @@ HINTS = frozenset({
 
 _NOT_ARGUMENTS = {field.name for field in dataclasses.fields(Operator)}
 _MISMATCH = object()
+_warned: set[str] = set()
 
 
 def register(*names: str) -> Callable[[OperatorClass], OperatorClass]:
-    """Make an op available to nets: `@register("Conv", "Conv2D")`, the main name first."""
+    """Make an op available to nets: `@register("Conv", "Conv2D")`, the main name first.
+
+    Registering one of your own names again replaces the op, for the nets created from then on.
+    """
 
     def decorate(cls: OperatorClass) -> OperatorClass:
         for name in names:
-            if name in OPERATORS:
-                raise NetError(f"An op named {name!r} is already registered.")
+            if name in OPERATORS and OPERATORS[name].__module__.startswith("netgraph."):
+                raise NetError(f"An op named {name!r} is already registered by netgraph.")
         OPERATORS.update(dict.fromkeys(names, cls))
         return cls
 
@@ -141,6 +147,26 @@ def _family_of(name: str, fields: dict[str, dataclasses.Field]) -> str | None:
     return next((family for family in families if name.startswith(f"{family}_")), None)
 
 
+def has_argument(cls: type[Operator], name: str) -> bool:
+    """Whether the op uses an argument, or accepts it without effect."""
+    fields = argument_fields(cls)
+    return (
+        name in fields
+        or name in HINTS
+        or name in cls.ignored_args
+        or bool(_family_of(name, fields))
+    )
+
+
+def refuse_argument(complaint: str) -> None:
+    """An error, or with `settings.ignore_unknown_arguments` one warning in the whole process."""
+    if not settings.ignore_unknown_arguments:
+        raise NetError(complaint)
+    if complaint not in _warned:
+        _warned.add(complaint)
+        warnings.warn(f"{complaint} It is ignored.", NetgraphWarning, stacklevel=1)
+
+
 def _raise(complaint: str) -> None:
     raise NetError(complaint)
 
@@ -165,7 +191,7 @@ def parse_operator(
                     )
             elif family := _family_of(str(arg.name), fields):
                 values[family] = (*values.get(family, ()), copy.deepcopy(arg))
-            elif arg.name not in HINTS and arg.name not in cls.ignored_args:
+            elif not has_argument(cls, arg.name):
                 on_unknown(
                     f"{op.type} has no argument {arg.name!r}.{suggestion(str(arg.name), fields)}"
                 )

@@ -1,5 +1,6 @@
 """Ops that call a function of this process. A net holds only a token for it, never code."""
 
+import functools
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,8 +51,33 @@ class Tensor:
         self.data = old.reshape(dims) if old.size == np.prod(dims) else np.zeros(dims, old.dtype)
 
 
+class _BlobView:
+    def __init__(self, context: Context, name: str) -> None:
+        self.fetch = functools.partial(context.fetch, name)
+        self.feed = functools.partial(context.feed, name)
+
+
+class _WorkspaceView:
+    """The workspace, as the function sees it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.fetch_blob, self.feed_blob = context.fetch, context.feed
+
+    @property
+    def blobs(self) -> dict[str, _BlobView]:
+        return {name: self.create_blob(name) for name in self._context.blob_names()}
+
+    def has_blob(self, name: str) -> bool:
+        return name in self._context.blob_names()
+
+    def create_blob(self, name: str) -> _BlobView:
+        return _BlobView(self._context, name)
+
+
 class _Calling(HostOperator):
     token: str
+    pass_workspace: bool = False
     grad_output_indices: tuple[int, ...] = ()
     grad_input_indices: tuple[int, ...] = ()
 
@@ -72,7 +98,8 @@ class _Calling(HostOperator):
         tensors = {name: Tensor(context.fetch(name)) for name in origin.inputs}
         outputs = [tensors.get(name) or Tensor() for name in origin.outputs]
         function = self._function(gradient=self.op_type == "PythonGradient")
-        function([tensors[name] for name in origin.inputs], outputs)
+        workspace = [_WorkspaceView(context)] if self.pass_workspace else []
+        function([tensors[name] for name in origin.inputs], outputs, *workspace)
         for name, output in zip(origin.outputs, outputs, strict=True):
             if output.data is None:
                 raise RunError(f"its function gave the output {name!r} no value")

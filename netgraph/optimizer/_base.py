@@ -7,6 +7,7 @@ from netgraph import core, proto, scope, utils
 from netgraph._modeling import ParameterInfo
 from netgraph.core import BlobReference, GradientSlice, Net
 from netgraph.errors import NetError
+from netgraph.ir.registry import refuse_argument
 
 _FLOAT32_MAX = 3.4028234663852886e38
 
@@ -85,8 +86,11 @@ class Optimizer:
         """The blobs that hold the learning rate and the iteration. `kwargs` go to LearningRate."""
         rate = BlobReference(learning_rate_blob or self.make_unique_blob_name("lr"), net)
         iteration = utils.BuildUniqueMutexIter(param_init_net, net, iter_val=iter_val)
-        if "weight_decay" in kwargs:
-            raise NetError("For weight decay, call add_weight_decay before adding the optimizer.")
+        if kwargs.pop("weight_decay", None) is not None:
+            refuse_argument(
+                f"{type(self).__name__} has no argument 'weight_decay': "
+                "call add_weight_decay before adding the optimizer."
+            )
         if not net.BlobIsDefined(rate):
             base_lr = float(base_learning_rate)
             net.LearningRate(iteration, rate, base_lr=base_lr, policy=policy, **kwargs)

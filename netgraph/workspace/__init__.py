@@ -1,7 +1,7 @@
 """Blobs, and the nets that run on them. The module's functions act on the current workspace."""
 
+from netgraph.workspace._benchmark import BenchmarkNet, BenchmarkNetOnce
 from netgraph.workspace._current import (
-    BenchmarkNet,
     Blobs,
     CreateBlob,
     CreateNet,
@@ -9,15 +9,19 @@ from netgraph.workspace._current import (
     FeedBlob,
     FetchBlob,
     FetchBlobs,
+    GetBlobSizeBytes,
     HasBlob,
     Nets,
+    ResetBlob,
     ResetWorkspace,
+    RootFolder,
     RunNet,
     RunNetOnce,
     RunOperatorMultiple,
     RunOperatorOnce,
     RunOperatorsOnce,
     RunPlan,
+    RunPlanInBackground,
     SwitchWorkspace,
     WorkspaceGuard,
     Workspaces,
@@ -37,19 +41,24 @@ from netgraph.workspace._environment import (
     StringifyProto,
     has_hip_support,
 )
+from netgraph.workspace._objects import C, DeserializeBlob, SerializeBlob
 from netgraph.workspace._predictor import Predictor
 from netgraph.workspace._shapes import InferShapesAndTypes
 from netgraph.workspace._workspace import Workspace
 
 __all__ = [
     "BenchmarkNet",
+    "BenchmarkNetOnce",
     "Blobs",
+    "C",
     "CreateBlob",
     "CreateNet",
     "CurrentWorkspace",
+    "DeserializeBlob",
     "FeedBlob",
     "FetchBlob",
     "FetchBlobs",
+    "GetBlobSizeBytes",
     "GetNameScope",
     "GetNetName",
     "GlobalInit",
@@ -61,13 +70,17 @@ __all__ = [
     "NumGpuDevices",
     "Predictor",
     "RegisteredOperators",
+    "ResetBlob",
     "ResetWorkspace",
+    "RootFolder",
     "RunNet",
     "RunNetOnce",
     "RunOperatorMultiple",
     "RunOperatorOnce",
     "RunOperatorsOnce",
     "RunPlan",
+    "RunPlanInBackground",
+    "SerializeBlob",
     "StringifyProto",
     "SwitchWorkspace",
     "Workspace",

@@ -1,16 +1,17 @@
 """The named workspaces, and the functions that act on the current one."""
 
+import concurrent.futures
 import contextlib
-import time
+import os
 from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from netgraph.errors import NetError, suggestion
+from netgraph.errors import FileError, NetError, suggestion
 from netgraph.ir.blob import name_of
-from netgraph.proto import DeviceOption, OperatorDef
-from netgraph.workspace._workspace import Workspace
+from netgraph.proto import DeviceOption, OperatorDef, PlanDef
+from netgraph.workspace._workspace import Workspace, _message
 
 _workspaces = {"default": Workspace()}
 _current_name = "default"
@@ -48,9 +49,24 @@ def WorkspaceGuard(workspace_name: str | bytes) -> Iterator[None]:
         SwitchWorkspace(before)
 
 
-def ResetWorkspace(root_folder: str | None = None) -> bool:
+def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
+    """Forget every blob and net. A `root_folder` is made, and stays until another is given.
+
+    Save, Checkpoint, Load and Print take their relative paths from it.
+    """
+    root = RootFolder() if root_folder is None else os.fsdecode(root_folder)
+    try:
+        if root_folder is not None:
+            os.makedirs(root or ".", exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {root}: {error.strerror}.") from None
     current().reset()
+    current()._store.root = root
     return True
+
+
+def RootFolder() -> str:
+    return current()._store.root
 
 
 def seed(seed: int) -> None:
@@ -117,7 +133,26 @@ def RunOperatorMultiple(operator: OperatorDef | bytes, num_runs: int) -> bool:
 
 
 def RunPlan(plan_or_step: Any) -> bool:
+    if isinstance(plan_or_step, bytes):
+        plan_or_step = _message(PlanDef, plan_or_step, "a plan")
     return current().run_plan(plan_or_step)
+
+
+class BackgroundPlan:
+    """A plan that runs on another thread. `wait` raises whatever stopped it."""
+
+    def __init__(self, plan: Any) -> None:
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        self._run = pool.submit(current().run_plan, plan)
+        pool.shutdown(wait=False)
+        self.is_done, self.wait = self._run.done, self._run.result
+
+    def is_succeeded(self) -> bool:
+        return self._run.done() and self._run.exception() is None
+
+
+def RunPlanInBackground(plan_or_step: Any) -> BackgroundPlan:
+    return BackgroundPlan(plan_or_step)
 
 
 def CreateBlob(name: Any) -> bool:
@@ -125,17 +160,16 @@ def CreateBlob(name: Any) -> bool:
     return HasBlob(name) or FeedBlob(name, np.empty(0, np.float32))
 
 
-def BenchmarkNet(
-    name: Any, warmup_runs: int, main_runs: int, run_individual: bool = False
-) -> list[float]:
-    """The milliseconds that a run of a created net takes, as a list of one.
+def ResetBlob(name: Any) -> None:
+    """Free what a blob holds, and leave it an empty float32 tensor."""
+    FeedBlob(name, np.empty(0, np.float32))
 
-    Ops are fused, so `run_individual` adds nothing: `netgraph profile` gives the time by op.
-    """
-    RunNet(name, warmup_runs)
-    start = time.perf_counter()
-    RunNet(name, main_runs)
-    return [(time.perf_counter() - start) * 1e3 / max(main_runs, 1)]
+
+def GetBlobSizeBytes(name: Any) -> int:
+    value = FetchBlob(name)
+    if isinstance(value, bytes):
+        return len(value)
+    return sum(map(len, value.flat)) if value.dtype == object else value.data.nbytes
 
 
 class _CurrentBlobs(MutableMapping[Any, Any]):

@@ -1,0 +1,1 @@
+"""Ops that bring data in: from databases, and through queues."""
