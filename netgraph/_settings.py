@@ -37,6 +37,8 @@ class Settings:
     """How much of the cache folder compiled programs may take. 0 keeps none."""
     max_ops: int = 1_000_000
     max_nesting: int = 24
+    mpi_timeout: int = 1800
+    """Seconds that a rank waits for the others in one exchange. 0 waits for ever."""
 
     @contextlib.contextmanager
     def override(self, **changes: Any) -> Iterator[None]:

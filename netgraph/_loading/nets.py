@@ -11,6 +11,7 @@ from netgraph.io.atomic import PathLike, check_writable
 from netgraph.io.content import Kind, Source, opened
 from netgraph.io.fills import add_fills, init_net_for
 from netgraph.io.nets import check_room, read_netdef, write_netdef
+from netgraph.io.predictors import read_predictor
 from netgraph.io.tensors import ARCHIVE_SUFFIXES, write_tensors
 from netgraph.proto import NetDef
 from netgraph.workspace import Workspace
@@ -49,13 +50,18 @@ def net_from(source: Source, strict: bool = True) -> Net:
     """Unless `strict`, an ONNX model keeps its unsupported nodes, as a NetDef always does."""
     if source.kind is Kind.ONNX:
         return onnx_support().import_model(source.path, strict=strict)
+    if source.kind is Kind.MINIDB:
+        predictor, weights = read_predictor(source)
+        net = Net(predictor, inplace=True)
+        net.initializers.update(weights)
+        return net
     net = Net(read_netdef(source), inplace=True)
     _lift_weights(source, net)
     return net
 
 
 def load_net(path: PathLike) -> Net:
-    """Read a binary or text NetDef, or an ONNX model. The content decides, not the file's name."""
+    """Read a NetDef, an ONNX model or an exported predictor. The content decides, not the file's name."""
     with opened(path) as source:
         return net_from(source)
 

@@ -92,7 +92,7 @@ class Rule(Backward):
             )
         self.input_gradients = list(gradients)
         for given in [ops] if isinstance(ops, OperatorDef) else ops or ():
-            op = OperatorDef(is_gradient_op=True)
+            op = OperatorDef()
             if self.op.HasField("device_option"):
                 op.device_option.CopyFrom(self.op.device_option)
             op.MergeFrom(given)

@@ -7,8 +7,9 @@ from netgraph.autodiff.loops import Iteration
 from netgraph.autodiff.names import Gradient, GradientNames, blobs_of
 from netgraph.autodiff.rules import USER_RULES, Rule, named
 from netgraph.errors import GradientError
+from netgraph.ir.arguments import nested_nets
 from netgraph.ir.backward import Backward, GradientSlice
-from netgraph.ir.blob import BlobReference, with_nested_ops
+from netgraph.ir.blob import BlobReference, shares_names
 from netgraph.ir.origin import Origin
 from netgraph.proto import NetDef, OperatorDef
 
@@ -27,24 +28,35 @@ def seeds_of(ys: Any) -> Seeds:
 
 
 def backward_pass(
-    ops: Sequence[OperatorDef], seeds: Seeds, skip: int = 0
+    ops: Sequence[OperatorDef], seeds: Seeds, skip: int = 0, mark_all: bool = True
 ) -> tuple[list[OperatorDef], dict[str, Gradient]]:
-    """The gradient ops, and {blob: its gradient}. A name written twice has its first value's."""
+    """The gradient ops, and {blob: its gradient}. A name written twice has its first value's.
+
+    Without `mark_all`, only the ops of built-in rules are sure to have `is_gradient_op`.
+    """
     forward = [op for op in ops if not op.is_gradient_op]
     protected = {name for op in forward for name in (*_reads(op), *_writes(op))}
     given = (name for seed in seeds.values() for name in blobs_of(seed))
     walk = _Walk(list(ops), GradientNames(protected.union(given)))
     walk.refuse_idle_stops(seeds)
     walk.run(seeds, skip)
+    for op in walk.added if mark_all else ():
+        op.is_gradient_op = True
     return walk.added, walk.gradients
 
 
+def _sharing_names(op: OperatorDef) -> list[OperatorDef]:
+    """An op, and the ops inside it whose blobs are the outer net's."""
+    nets = nested_nets(op) if shares_names(op) else ()
+    return [op, *(each for net in nets for inner in net.op for each in _sharing_names(inner))]
+
+
 def _reads(op: OperatorDef) -> list[str]:
-    return [name for inner in with_nested_ops(op) for name in inner.input]
+    return [name for inner in _sharing_names(op) for name in inner.input]
 
 
 def _writes(op: OperatorDef) -> list[str]:
-    return [name for inner in with_nested_ops(op) for name in inner.output]
+    return [name for inner in _sharing_names(op) for name in inner.output]
 
 
 class _Walk:
@@ -294,6 +306,7 @@ class _Walk:
         blobs.sort(key=lambda blob: blob != wanted)  # Sum may overwrite only its first input
         self.names.release(blobs[0])
         total = self._emit("Sum", blobs, [self.names.claim(wanted)])
+        self.added[-1].ClearField("is_gradient_op")
         for blob in blobs[1:]:
             self.names.release(blob)
         return total

@@ -48,6 +48,9 @@ class GradientRegistry:
     def GetBackwardPass(
         cls, operators: Sequence[OperatorDef], ys: Any, ys_generate_gradient: bool = False
     ) -> tuple[list[OperatorDef], GradientMap]:
-        """What `Net.AddGradientOperators` would add to these ops, and would return."""
-        ops, gradients = autodiff.backward_pass(operators, autodiff.seeds_of(ys))
+        """What `Net.AddGradientOperators` would add to these ops, and would return.
+
+        The ops of a registered rule come as it made them: a net also marks them as gradient ops.
+        """
+        ops, gradients = autodiff.backward_pass(operators, autodiff.seeds_of(ys), mark_all=False)
         return ops, {BlobReference(x): referenced(dx) for x, dx in gradients.items()}

@@ -15,6 +15,7 @@ from netgraph.core._analysis import get_op_ids_in_path, get_ssa, get_undefined_b
 from netgraph.core._devices import DeviceOption
 from netgraph.core._display import net_html
 from netgraph.core._gradients import GradientMap, referenced
+from netgraph.core._initializers import Initializers
 from netgraph.core._naming import Numbering, UniqueNames
 from netgraph.core._op_methods import OpMethods
 from netgraph.core._operators import CreateOperator, ScopedName, blob_names
@@ -54,7 +55,7 @@ class Net(OpMethods):
             self._net = proto.NetDef()
             self._net.CopyFrom(name_or_proto)
         self._net.name = _net_names.claim(self._net.name or "net")
-        self.initializers: dict[str, np.ndarray] = {}
+        self.initializers: dict[str, np.ndarray] = Initializers()
         """Weights that come with the net. A workspace feeds them when it creates the net."""
         self.from_file = not isinstance(name_or_proto, str)
         """Whether its Save, Load and Print ops are confined to the current folder."""
@@ -166,7 +167,9 @@ class Net(OpMethods):
     def _take_on(self, other: "Net", rename: Callable[[str], str] = str) -> None:
         """Keep what travels with another net's ops."""
         self.from_file |= other.from_file
-        self.initializers.update((rename(name), each) for name, each in other.initializers.items())
+        self.initializers.update(
+            (rename(name), each) for name, each in dict(other.initializers).items()
+        )
 
     def extend_ops(self, new_ops: Iterable[proto.OperatorDef]) -> None:
         """Append copies of ops, as they are."""
@@ -386,7 +389,9 @@ class Net(OpMethods):
         clone = self.Clone(name, new_names, kept, remap_funcs, keep_schema=False)
         clone.Proto().external_input[:] = dict.fromkeys(declared)
         clone.Proto().external_output[:] = [new_names.get(blob, blob) for blob in wanted]
-        clone.initializers = {k: v for k, v in clone.initializers.items() if k in outside}
+        clone.initializers = Initializers(
+            (k, v) for k, v in dict(clone.initializers).items() if k in outside
+        )
         return clone, clone.external_outputs
 
     # Settings

@@ -148,6 +148,8 @@ class Plan:
 def to_execution_step(step_or_nets: Any, default_name: str | None = None) -> ExecutionStep:
     if isinstance(step_or_nets, ExecutionStep):
         return step_or_nets
+    if hasattr(step_or_nets, "_as_step"):  # a NetBuilder
+        return step_or_nets._as_step()
     return execution_step(default_name or "step", step_or_nets)
 
 

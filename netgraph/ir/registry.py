@@ -26,7 +26,8 @@ OPERATORS: dict[str, type[Operator]] = {}
 """Importing `netgraph.ops` fills it."""
 
 HINTS = frozenset({
-    "algo", "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
+    "algo", "allow_broadcast_fastpath",
+    "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
     "deterministic", "enable_tensor_core", "engine", "exhaustive_search", "float16_compute",
     "force_algo", "force_algo_dgrad", "force_algo_fwd", "force_algo_wgrad", "init_params",
     "net_pos", "order", "shared_buffer", "training_mode", "use_cudnn", "use_gpu_engine",

@@ -12,7 +12,7 @@ from netgraph.ir.context import Context
 from netgraph.ir.operator import Effect, HostOperator
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, require
-from netgraph.ops.readers.handles import reader_description
+from netgraph.ops.readers.handles import reader_of
 
 
 class _FileOperator(HostOperator):
@@ -113,8 +113,8 @@ class Load(_FileOperator):
 
     def _databases(self, context: Context, readers: Sequence[Any]) -> list[tuple[Path, str]]:
         if readers:
-            described = map(reader_description, readers)
-            return [(context.path(each.source, rooted=False), each.db_type) for each in described]
+            opened = (reader_of(context, blob) for blob in readers)
+            return [(Path(reader.path), reader.db_type) for reader in opened]
         if not self.db and not self.dbs:
             raise NetError("argument 'db' or 'dbs' must name the file")
         return [(self._path(context, db), self.db_type) for db in self.dbs or (self.db,)]

@@ -1,5 +1,6 @@
 """Blobs, and the nets that run on them. The module's functions act on the current workspace."""
 
+from netgraph.ir.encoding import Int8Tensor
 from netgraph.workspace._benchmark import BenchmarkNet, BenchmarkNetOnce
 from netgraph.workspace._current import (
     Blobs,
@@ -9,6 +10,7 @@ from netgraph.workspace._current import (
     FeedBlob,
     FetchBlob,
     FetchBlobs,
+    FetchInt8Blob,
     GetBlobSizeBytes,
     HasBlob,
     Nets,
@@ -58,6 +60,7 @@ __all__ = [
     "FeedBlob",
     "FetchBlob",
     "FetchBlobs",
+    "FetchInt8Blob",
     "GetBlobSizeBytes",
     "GetNameScope",
     "GetNetName",
@@ -65,6 +68,7 @@ __all__ = [
     "GpuDeviceType",
     "HasBlob",
     "InferShapesAndTypes",
+    "Int8Tensor",
     "Nets",
     "NumCudaDevices",
     "NumGpuDevices",

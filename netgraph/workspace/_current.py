@@ -81,6 +81,9 @@ def FetchBlob(name: Any) -> Any:
     return current().fetch_blob(name)
 
 
+FetchInt8Blob = FetchBlob
+
+
 def fetch_device_array(name: Any) -> Any:
     return current().fetch_device_array(name)
 

@@ -26,7 +26,7 @@ class Handle(bytes):
         return bytes, (bytes(self),)
 
 
-def reader_description(blob: Any) -> DBReaderProto:
+def _description(blob: Any) -> DBReaderProto:
     try:
         described = DBReaderProto.FromString(blob if isinstance(blob, bytes) else b"")
     except DecodeError:
@@ -43,10 +43,15 @@ def open_reader(context: Context, described: DBReaderProto) -> Handle:
     return Handle.of(reader, described.SerializeToString())
 
 
+def reader_of(context: Context, blob: Any) -> Reader:
+    """One that was loaded from a checkpoint is opened again."""
+    is_open = isinstance(blob, Handle) and isinstance(blob.target, Reader)
+    return (blob if is_open else open_reader(context, _description(blob))).target
+
+
 def next_batch(context: Context, blob: Any, request: Request) -> Any:
     """Read from the op's first input. That blob keeps the place, so a checkpoint of it resumes."""
-    described = reader_description(blob)
-    reader = (blob if isinstance(blob, Handle) else open_reader(context, described)).target
+    described, reader = _description(blob), reader_of(context, blob)
     batch = reader.batch(request)
     described.key = reader.next_key
     context.feed(context.origin.inputs[0], Handle.of(reader, described.SerializeToString()))

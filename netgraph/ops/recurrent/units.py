@@ -169,6 +169,7 @@ class GRUUnit(_Unit):
     """
 
     signature = "h, gates, lengths?, t -> h_next"
+    ignored_args = ("forget_bias",)
     gate_count, state_count = 3, 1
 
     def step(self, *operands: Any) -> Sequence[Any]:

@@ -1,0 +1,1 @@
+"""Published networks, built with brew."""

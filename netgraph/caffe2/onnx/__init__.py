@@ -1,0 +1,1 @@
+"""ONNX, under the names that Caffe2 gave it. `netgraph.onnx` does the work."""
