@@ -133,13 +133,23 @@ def load_model(
     if strict:
         with blaming(path):
             require_supported(net.Proto())
+    return model_of(path, net, init_path, read_weights(init_path) if init_path else {}, seed)
+
+
+def model_of(
+    path: str,
+    net: Net,
+    init_path: str | None,
+    weights: Net | dict[str, Any],
+    seed: int | None = None,
+) -> Model:
+    """The arrays in `weights` and in `net.initializers` move to the model's workspace."""
     model = Model(path, net, Workspace(), Dataflow(net.Proto()).needed())
     model.has_weights = bool(init_path or net.initializers)
     if seed is not None:
         model.workspace.seed(seed)
     for name in list(net.initializers):
         model.workspace.feed_blob(name, net.initializers.pop(name))
-    weights = read_weights(init_path) if init_path else {}
     if isinstance(weights, Net):
         model._run_init(str(init_path), weights)
     else:

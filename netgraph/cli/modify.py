@@ -1,15 +1,23 @@
 """Apply modifiers to a net and save the result.
 
-They apply in the order in which they are listed below. A GLOB is a blob's name or a pattern, and
-the options that take one can be repeated.
+They apply in the order in which they are listed below, with --precision after --modifier. A GLOB is
+a blob's name or a pattern, and the options that take one can be repeated.
 """
 
 import argparse
 from collections.abc import Iterator
+from typing import Any
 
 from netgraph import modifiers
 from netgraph._loading.model import read_weights
-from netgraph._loading.nets import load_net, save_net, save_weights
+from netgraph._loading.nets import (
+    is_onnx_path,
+    load_net,
+    onnx_support,
+    save_net,
+    save_weights,
+    weights_of,
+)
 from netgraph.cli._options import (
     add_net_options,
     add_output_options,
@@ -17,6 +25,7 @@ from netgraph.cli._options import (
     positive_int,
 )
 from netgraph.cli._plugins import modifier_from
+from netgraph.cli._precision import Conversion, add_precision_options, check_precision_options
 from netgraph.core import Net
 from netgraph.errors import NetError
 
@@ -49,9 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--range", type=float, nargs=2, default=(0.0, 1.0), metavar=("LOW", "HIGH"),
         help="what the buckets span (default: 0 1)")  # fmt: skip
     add("--accumulate", action="store_true", help="add up histograms over runs")
+    add_precision_options(parser)
 
 
-def _chosen(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
+def _changing(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
     if args.extract:
         yield modifiers.ExtractInference(args.extract)
     if args.fold_batch_norm:
@@ -61,6 +71,9 @@ def _chosen(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
     if args.normalize:
         yield modifiers.NormalizeBlobs(args.normalize)
     yield from map(modifier_from, args.modifier)
+
+
+def _watching(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
     if args.histogram:
         low, high = args.range
         yield modifiers.ComputeHistogramForBlobs(
@@ -76,10 +89,23 @@ def _chosen(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
         yield modifiers.CheckFinite()
 
 
+def _save(net: Net, init_net: Net | None, sample: Any, args: argparse.Namespace) -> None:
+    if is_onnx_path(args.out):
+        onnx = onnx_support()
+        onnx.save_model(onnx.export_model(net, sample, init_net and weights_of(init_net)), args.out)
+    if args.init_out:
+        save_weights(init_net or net.initializers, args.init_out)
+        if not init_net:
+            net.initializers = {}
+    if not is_onnx_path(args.out):
+        save_net(net, args.out)
+
+
 def main(args: argparse.Namespace) -> int:
     check_output_options(args)
-    chosen = list(_chosen(args))
-    if not chosen:
+    check_precision_options(args)
+    changing, watching = list(_changing(args)), list(_watching(args))
+    if not (changing or watching or args.precision):
         raise NetError("No modifier was given. See 'netgraph modify --help'.")
     net = load_net(args.net)
     weights = read_weights(args.init) if args.init else {}
@@ -87,15 +113,20 @@ def main(args: argparse.Namespace) -> int:
     if not isinstance(weights, Net):
         net.initializers.update(weights)
     op_count, init_before = len(net.Proto().op), init_net and init_net.Proto().SerializeToString()
-    for modifier in chosen:
-        modifier(net, init_net=init_net)
 
-    if init_net and not args.init_out and init_net.Proto().SerializeToString() != init_before:
-        raise NetError(f"The weights in {args.init} change too: give --init-out FILE for them.")
-    if args.init_out:
-        save_weights(init_net or net.initializers, args.init_out)
-        if not init_net:
-            net.initializers = {}
-    save_net(net, args.out)
+    def require_a_place_for_weights(change: bool) -> None:
+        if change and not (args.init_out or is_onnx_path(args.out)):
+            raise NetError(f"The weights in {args.init} change too: give --init-out FILE for them.")
+
+    require_a_place_for_weights(bool(init_net and args.precision))
+    for modifier in changing:
+        modifier(net, init_net=init_net)
+    conversion = Conversion(net, init_net, args) if args.precision else None
+    for modifier in watching:
+        modifier(net, init_net=init_net)
+    require_a_place_for_weights(init_before != (init_net and init_net.Proto().SerializeToString()))
+    _save(net, init_net, conversion and conversion.requests.first, args)
     print(f"Wrote {args.out}: {len(net.Proto().op):,} ops, from {op_count:,}.")
-    return 0
+    if conversion and args.report:
+        conversion.write_report()
+    return conversion.requests.job.exit_code() if conversion else 0

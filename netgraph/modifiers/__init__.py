@@ -18,6 +18,9 @@ from netgraph.modifiers._data_parallel import DataParallel, MergeAcrossRanks
 from netgraph.modifiers._deployment import ExtractInference, StripDeviceState
 from netgraph.modifiers._editor import NetEditor
 from netgraph.modifiers._folding import FoldBatchNorm
+from netgraph.modifiers._precision.mixed import MixedPrecision
+from netgraph.modifiers._precision.quantize import Quantize
+from netgraph.modifiers._precision.subject import ToleranceError
 from netgraph.modifiers._results import (
     ComputeHistogramForBlobs,
     ComputeNormForBlobs,
@@ -41,6 +44,9 @@ __all__ = [
     "Initializer",
     "LogBlobs",
     "MergeAcrossRanks",
+    "MixedPrecision",
+    "Quantize",
+    "ToleranceError",
     "NetEditor",
     "NetModifier",
     "NonFiniteError",

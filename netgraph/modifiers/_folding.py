@@ -9,11 +9,11 @@ from netgraph import core
 from netgraph.errors import NetError, RunError
 from netgraph.io.fills import add_fills
 from netgraph.ir.dataflow import Write
-from netgraph.ir.operator import Effect
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import parse_operator
 from netgraph.modifiers._base import NetModifier, as_net, restored_on_error
 from netgraph.modifiers._deployment import forget_unused, remove_from_init_net
 from netgraph.modifiers._editor import NetEditor
+from netgraph.modifiers._weights import loaded_weights, randomly_filled
 from netgraph.proto import OperatorDef
 from netgraph.workspace import Workspace
 
@@ -31,9 +31,7 @@ def _parsed(op: OperatorDef) -> Any:
 
 def _loaded(net: core.Net, init_net: core.Net | None) -> Workspace:
     workspace = Workspace()
-    if init_net is not None:
-        workspace.run_net_once(init_net)
-    for name, value in net.initializers.items():
+    for name, value in loaded_weights(net, init_net).items():
         workspace.feed_blob(name, value)
     return workspace
 
@@ -158,10 +156,7 @@ class FoldBatchNorm(NetModifier):
 
 
 def _require_weights(pairs: list[_Pair], values: Workspace, init_net: core.Net | None) -> None:
-    ops = () if init_net is None else init_net.Proto().op
-    random = {
-        name for op in ops if OPERATORS[op.type].effects & Effect.RANDOM for name in op.output
-    }
+    random = randomly_filled(init_net)
     for name in (name for pair in pairs for op in pair for name in op.input[1:]):
         if not values.has_blob(name):
             raise NetError(f"FoldBatchNorm needs the value of {name!r}: give it the init net.")
