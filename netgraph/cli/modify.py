@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BLOB",
         help="keep only what these need, for inference",
     )
+    add("--extract-from", action="append", metavar="BLOB",
+        help="with --extract: feed this blob, and drop what makes it")  # fmt: skip
     add("--fold-batch-norm", action="store_true", help="fold it into the weights of the op before")
     add("--strip-devices", action="store_true", help="remove device options and engines")
     add("--normalize", action="append", metavar="GLOB", help="give these blobs an L2 norm of 1")
@@ -62,8 +64,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _changing(args: argparse.Namespace) -> Iterator[modifiers.NetModifier]:
+    if args.extract_from and not args.extract:
+        raise NetError("--extract-from goes with --extract.")
     if args.extract:
-        yield modifiers.ExtractInference(args.extract)
+        yield modifiers.ExtractInference(args.extract, args.extract_from or ())
     if args.fold_batch_norm:
         yield modifiers.FoldBatchNorm()
     if args.strip_devices:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from netgraph import core
-from netgraph.compiler.shapes import infer_ops
 from netgraph.errors import InputError, NetError, RunError
 from netgraph.io.fills import add_fills
 from netgraph.ir.blob import name_of
@@ -26,6 +25,7 @@ from netgraph.modifiers._precision.draft import (
 from netgraph.modifiers._weights import loaded_weights, randomly_filled
 from netgraph.ops.statistics.summary import Statistics, decode_record
 from netgraph.proto import NetDef, OperatorDef
+from netgraph.runtime.shapes import infer_ops
 from netgraph.workspace import Workspace
 
 Sample: TypeAlias = Mapping[Any, Any]
