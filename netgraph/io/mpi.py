@@ -12,17 +12,22 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from netgraph._settings import settings
+from netgraph._system import allowed_cores, yield_core
 from netgraph.errors import RunError, import_extra
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _NOTE_BYTES, _DIGEST_BYTES = 256, 8
 _EAGER_SECONDS, _NAP_SECONDS = 1.0, 0.001
 _SECONDS_TO_FORWARD_OUTPUT = 0.2
+_SECONDS_TO_ANSWER = 3.0
+_FAREWELL, _ROLL_CALL = range(2)
+_MOST_BYTES_AT_ONCE = 1 << 30  # before MPI 4, a count is a 32-bit integer
 
 
 class Exchange(NamedTuple):
@@ -31,11 +36,17 @@ class Exchange(NamedTuple):
     number: int
     data: np.ndarray
     notes: np.ndarray
-    requests: tuple[Any, Any]
+    requests: list[Any]
+    """That of the notes, then those of the data."""
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
+
+
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    step = _MOST_BYTES_AT_ONCE // array.itemsize
+    return np.split(array.reshape(-1), range(step, array.size, step))
 
 
 def _flush() -> None:
@@ -53,11 +64,12 @@ class World:
         self.rank: int = mpi.COMM_WORLD.rank
         self.size: int = mpi.COMM_WORLD.size
         self._pid, self._broken = os.getpid(), False
+        self._any_thread = mpi.Query_thread() >= mpi.THREAD_SERIALIZED
         self._started, self._pending = 0, dict[int, Exchange]()
         self._data, self._notes = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
 
         machine = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        cores = allowed_cores()
         self.local_rank: int = machine.rank
         self.core_sharers = sum(not cores.isdisjoint(each) for each in machine.allgather(cores))
         """How many ranks, this one included, may run on its cores."""
@@ -65,7 +77,9 @@ class World:
 
         self._others = [rank for rank in range(self.size) if rank != self.rank]
         self._left_after = np.zeros((self.size, 1), np.int64)
-        self._departures = {r: self._notes.Irecv(self._left_after[r], r) for r in self._others}
+        self._departures = {
+            r: self._notes.Irecv(self._left_after[r], r, _FAREWELL) for r in self._others
+        }
         atexit.register(self._leave)
 
     def abort(self) -> None:
@@ -81,7 +95,7 @@ class World:
         if self._broken or self._pending:
             self.abort()
         count = np.array([self._started])
-        farewells = [self._notes.Isend(count, rank) for rank in self._others]
+        farewells = [self._notes.Isend(count, rank, _FAREWELL) for rank in self._others]
         while not self._mpi.Request.Testall([*farewells, *self._departures.values()]):
             time.sleep(_NAP_SECONDS)
 
@@ -89,25 +103,53 @@ class World:
         self._broken = True
         return RunError(problem)
 
-    def _start(self, what: str, data: np.ndarray, begin: Any) -> Exchange:
+    def _start(self, what: str, data: np.ndarray, begin: Callable[[], list[Any]]) -> Exchange:
         if self._broken:
             raise RunError("an earlier exchange between the ranks failed")
+        if not (self._any_thread or self._mpi.Is_thread_main()):
+            raise RunError("this MPI library lets only the thread that started it make exchanges")
         note = hashlib.blake2b(what.encode(), digest_size=_DIGEST_BYTES).digest() + what.encode()
         notes = np.zeros((self.size, _NOTE_BYTES), np.uint8)
         notes[self.rank, : len(note)] = np.frombuffer(note[:_NOTE_BYTES], np.uint8)
-        requests = self._notes.Iallgather(self._mpi.IN_PLACE, notes), begin()
+        requests = [self._notes.Iallgather(self._mpi.IN_PLACE, notes), *begin()]
         self._started += 1
         exchange = self._pending[self._started] = Exchange(self._started, data, notes, requests)
         return exchange
 
+    def _note(self, number: int, rank: int) -> str:
+        note = self._pending[number].notes[rank, _DIGEST_BYTES:]
+        return note.tobytes().rstrip(b"\0").decode(errors="ignore")
+
+    def _roll_call(self, number: int, waited: float) -> RunError:
+        """Every rank that is waiting tells the others so. Those that stay silent are stuck."""
+        present = np.zeros(1)
+        calls = [self._notes.Isend(present, rank, _ROLL_CALL) for rank in self._others]
+        deadline = time.monotonic() + _SECONDS_TO_ANSWER
+        while time.monotonic() < deadline:
+            self._mpi.Request.Testall(calls)
+            time.sleep(_NAP_SECONDS)
+        silent = [
+            str(rank)
+            for rank in self._others
+            if not (self._notes.Iprobe(rank, _ROLL_CALL) or self._departures[rank].Test())
+        ]
+        who = f"rank{'s' * (len(silent) > 1)} {', '.join(silent)}" if silent else "the others"
+        return self._fail(
+            f"rank {self.rank} gave up waiting for {who} after {waited:.0f} s, at "
+            f"{self._note(number, self.rank)}. NETGRAPH_MPI_TIMEOUT sets the limit"
+        )
+
     def _wait(self, request: Any, number: int) -> None:
-        nap_from = time.monotonic() + _EAGER_SECONDS
+        start = time.monotonic()
         while not request.Test():
             for rank, departure in self._departures.items():
                 if departure.Test() and self._left_after[rank, 0] < number:
                     raise self._fail(f"rank {rank} has exited, and rank {self.rank} still needs it")
-            if time.monotonic() < nap_from:
-                os.sched_yield()
+            waited = time.monotonic() - start
+            if waited < _EAGER_SECONDS:
+                yield_core()
+            elif 0 < settings.mpi_timeout < waited or self._notes.Iprobe(tag=_ROLL_CALL):
+                raise self._roll_call(number, waited)
             else:
                 time.sleep(_NAP_SECONDS)
 
@@ -118,30 +160,34 @@ class World:
         _, data, notes, requests = self._pending[number]
         self._wait(requests[0], number)
         for rank in np.flatnonzero((notes != notes[0]).any(axis=1))[:1]:
-            first, other = (
-                notes[each, _DIGEST_BYTES:].tobytes().rstrip(b"\0").decode(errors="ignore")
-                for each in (0, rank)
-            )
+            first, other = self._note(number, 0), self._note(number, int(rank))
             raise self._fail(
                 "the ranks built different nets, or are out of step:\n"
                 f"  rank 0 is at {first}\n  rank {rank} is at {other}"
             )
-        self._wait(requests[1], number)
+        for request in requests[1:]:
+            self._wait(request, number)
         del self._pending[number]
         return data
 
     def start_sum(self, what: str, data: np.ndarray) -> int:
         """Start adding up a contiguous array in place. Returns the number to `finish` with."""
-        # MPI moves data only while it is being called, so this is the earlier sums' chance.
-        begin = functools.partial(self._data.Iallreduce, self._mpi.IN_PLACE, data)
+
+        def begin() -> list[Any]:
+            return [self._data.Iallreduce(self._mpi.IN_PLACE, each) for each in _pieces(data)]
+
         number = self._start(f"{what} ({data.size} of {data.dtype})", data, begin).number
+        # MPI moves data only while it is being called, so this is the earlier sums' chance.
         with contextlib.suppress(self._mpi.Exception):  # `finish` will find the cause in the notes
             self._pending[next(iter(self._pending))].requests[1].Get_status()
         return number
 
+    def _broadcasts(self, data: np.ndarray, root: int) -> list[Any]:
+        return [self._data.Ibcast(each, root) for each in _pieces(_as_bytes(data))]
+
     def broadcast(self, what: str, array: np.ndarray, root: int = 0) -> np.ndarray:
         data = np.array(array, order="C")
-        begin = functools.partial(self._data.Ibcast, _as_bytes(data), root)
+        begin = functools.partial(self._broadcasts, data, root)
         what = f"{what} ({data.dtype}{list(data.shape)} from rank {root})"
         return self.finish(self._start(what, data, begin).number)
 
@@ -149,8 +195,14 @@ class World:
         data, starts = np.empty(sum(sizes), np.uint8), np.cumsum([0, *sizes]).tolist()
         parts = np.split(data, starts[1:-1])
         parts[self.rank][:] = _as_bytes(mine)
-        layout = [data, (list(sizes), starts[:-1])]
-        begin = functools.partial(self._data.Iallgatherv, self._mpi.IN_PLACE, layout)
+
+        def begin() -> list[Any]:
+            if data.size > _MOST_BYTES_AT_ONCE:
+                return [
+                    each for at, part in enumerate(parts) for each in self._broadcasts(part, at)
+                ]
+            return [self._data.Iallgatherv(self._mpi.IN_PLACE, [data, (list(sizes), starts[:-1])])]
+
         self.finish(self._start(what, data, begin).number)
         return parts
 
@@ -167,7 +219,7 @@ class World:
         ]
 
     def barrier(self, what: str) -> None:
-        self.finish(self._start(what, np.empty(0), self._data.Ibarrier).number)
+        self.finish(self._start(what, np.empty(0), lambda: [self._data.Ibarrier()]).number)
 
 
 def _launched_ranks() -> int:

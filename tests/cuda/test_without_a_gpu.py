@@ -44,6 +44,17 @@ def test_a_loaded_net_runs_on_the_cpu_with_one_notice():
         workspace.RunNetOnce(net.Proto())
 
 
+def test_packages_that_do_not_work_are_named_as_the_problem(monkeypatch):
+    def toolchain():
+        raise RuntimeError('Failure finding "libnvrtc.so.13"\nand a list of folders')
+
+    monkeypatch.setattr(discovery, "_missing_parts", list)
+    compiler = types.SimpleNamespace(toolchain=toolchain)
+    monkeypatch.setitem(sys.modules, "netgraph.kernels.cuda.compiler", compiler)
+    with pytest.raises(DeviceError, match=r'libnvrtc.so.13"\): .* pip install'):
+        workspace.FeedBlob("x", np.zeros(1), CUDA)
+
+
 def test_the_cpu_never_imports_cuda():
     script = "import sys, netgraph.workspace; assert 'netgraph.kernels.cuda' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -92,6 +93,18 @@ def test_a_fault_ends_the_job_with_a_message(tmp_path, scenario, message):
     code, output = launch(2, TRAINER, scenario, tmp_path)
     assert code != 0
     assert message in output
+
+
+def test_a_stuck_rank_is_named_after_the_timeout(monkeypatch):
+    monkeypatch.setenv("NETGRAPH_MPI_TIMEOUT", "1")
+    script = (
+        "import time, netgraph.distributed as d; d.rank() == 1 and time.sleep(200); d.barrier()"
+    )
+    code, output = launch(3, "-c", script)
+    assert code != 0
+    assert re.search(
+        r"rank [02] gave up waiting for rank 1 after .* at distributed.barrier", output
+    )
 
 
 def test_an_exception_before_a_rank_has_joined_ends_the_job():

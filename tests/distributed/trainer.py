@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -95,6 +96,7 @@ def exchange():
     assert distributed.allreduce(rank + 1) == size * (size + 1) // 2
     assert distributed.allreduce([1.0, rank], average=True).tolist() == [1, (size - 1) / 2]
     assert distributed.broadcast(np.float16(rank), root=1) == 1
+    assert distributed.broadcast(np.arange(3) + rank).tolist() == [0, 1, 2]
     rows = np.arange(2 * (size - 1)).reshape(-1, 2)  # the last rank's share is empty
     np.testing.assert_array_equal(distributed.allgather(distributed.shard(rows)), rows)
     assert len(distributed.shard(range(size + 1), drop_remainder=True)) == 1
@@ -105,6 +107,8 @@ def main(scenario, folder):
     warnings.simplefilter("error" if scenario == "train" else "default")
     if scenario in ("train", "die"):
         exchange()
+        with mock.patch("netgraph.io.mpi._MOST_BYTES_AT_ONCE", 8):
+            exchange()
         return train(folder, die_at=2 if scenario == "die" else None)
     model = build(
         hidden=7 if odd_one and scenario == "other_shape" else 6,

@@ -1,5 +1,6 @@
 """From a kernel's Python to PTX, and on to machine code. Neither step needs a GPU."""
 
+import functools
 import importlib.metadata
 import sys
 import types
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+from cuda.bindings import nvjitlink, nvrtc, nvvm
 from cuda.core import Linker, LinkerOptions, ObjectCode
 
 from netgraph._system import uninterrupted
@@ -18,7 +20,14 @@ from netgraph.kernels.jit import compile_listeners, inline
 from netgraph.kernels.signature import Kind
 
 Capability = tuple[int, int]
-_VERSIONS = (sys.version, *map(importlib.metadata.version, ("numba", "numba-cuda")))
+
+
+@functools.cache
+def toolchain() -> tuple[Any, ...]:
+    """The versions that machine code follows from. It raises if a library is missing."""
+    packages = map(importlib.metadata.version, ("numba", "numba-cuda"))
+    libraries = (nvvm.version(), nvvm.ir_version(), nvjitlink.version(), nvrtc.nvrtcVersion()[1:])
+    return (sys.version, *packages, *libraries)
 
 
 def _entry_point(kernel: CudaKernel) -> Callable[..., None]:
@@ -63,7 +72,7 @@ def machine_code(
     kernel: CudaKernel, kinds: tuple[Kind, ...], capability: Capability
 ) -> tuple[bytes, bytes]:
     """The entry point's name and the cubin, from the disk cache if they are there."""
-    key = fingerprint(_VERSIONS, _entry_point(kernel), kernel.threads, kinds, capability)
+    key = fingerprint(toolchain(), _entry_point(kernel), kernel.threads, kinds, capability)
     stored = cache.read(key)
     if stored is None:
         for listener in compile_listeners:

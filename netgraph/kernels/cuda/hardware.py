@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -21,6 +22,8 @@ from netgraph.kernels.signature import Kind, kind_of, words
 _STREAM = driver.CUstream(0)
 _BLOCKS_PER_MULTIPROCESSOR = 8
 _OLDEST_CAPABILITY = (7, 5)
+_MOST_BYTES_IN_FLIGHT = 64 << 20
+_STARTED_BY = os.getpid()
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -28,6 +31,11 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise LimitError("The GPU is out of memory.")
     if status != driver.CUresult.CUDA_SUCCESS:
+        if os.getpid() != _STARTED_BY:
+            raise DeviceError(
+                "CUDA cannot be used after a fork from a process that has looked for GPUs, as "
+                "reading has_gpu_support does. Use multiprocessing's 'spawn' start method."
+            )
         raise DeviceError(f"The CUDA driver's {function.__name__} failed with {status.name}.")
     return results[0] if len(results) == 1 else results
 
@@ -74,6 +82,8 @@ class HardwareGpu(Gpu):
         )
         self.geometry = Geometry(attribute("MULTIPROCESSOR_COUNT") * _BLOCKS_PER_MULTIPROCESSOR)
         self._functions: dict[tuple[CudaKernel, tuple[Kind, ...]], Any] = {}
+        self._in_flight: list[np.ndarray] = []
+        self._bytes_in_flight = 0
 
     @functools.cached_property
     def _context(self) -> Any:
@@ -103,19 +113,32 @@ class HardwareGpu(Gpu):
         return Span(int(pointer), nbytes, _Resource(self, pointer, driver.cuMemFree))
 
     def upload(self, target: Span, data: np.ndarray) -> None:
-        # The driver has staged memory that is not pinned by the time it returns.
-        self._do(driver.cuMemcpyHtoDAsync, target.address, data.ctypes.data, data.nbytes, _STREAM)
+        """The driver may read the source at any time until the stream gets there, so it is kept."""
+        must_wait = self._bytes_in_flight + data.nbytes > _MOST_BYTES_IN_FLIGHT
+        kept = data if must_wait else data.copy()
+        self._do(driver.cuMemcpyHtoDAsync, target.address, kept.ctypes.data, kept.nbytes, _STREAM)
+        self._in_flight.append(kept)
+        self._bytes_in_flight += kept.nbytes + 256  # with the array object itself
+        if must_wait:
+            self.synchronize()
+
+    def _after_uploads(self, wait: Callable[..., Any], *args: Any) -> None:
+        """Make a call that waits for our stream, and then drop what had been queued before it."""
+        queued, self._in_flight, self._bytes_in_flight = self._in_flight, [], 0
+        self._do(wait, *args)
+        queued.clear()
 
     def download(self, source: Span, data: np.ndarray) -> None:
-        self._do(driver.cuMemcpyDtoH, data.ctypes.data, source.address, data.nbytes)
+        self._after_uploads(driver.cuMemcpyDtoH, data.ctypes.data, source.address, data.nbytes)
 
     def synchronize(self, stream: int = 0) -> None:
-        self._do(driver.cuStreamSynchronize, driver.CUstream(stream))
+        wait = self._do if stream else self._after_uploads
+        wait(driver.cuStreamSynchronize, driver.CUstream(stream))
 
     def owns(self, address: int) -> bool:
+        """This needs no context, and one would take hundreds of megabytes on a GPU not in use."""
         ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        with self.current():
-            status, index = driver.cuPointerGetAttribute(ordinal, address)
+        status, index = driver.cuPointerGetAttribute(ordinal, address)
         return status == driver.CUresult.CUDA_SUCCESS and index == self.index
 
     def probe(self, word: Span) -> tuple[Callable[[], None], Callable[[], int]]:

@@ -14,6 +14,8 @@ from netgraph.runtime.device import Storage
 if TYPE_CHECKING:
     from netgraph.runtime.cuda.device import CudaDevice
 
+_CURE = "in netgraph's source folder, run pip install '.[cuda]'"
+
 
 class Found(NamedTuple):
     devices: "tuple[CudaDevice, ...]" = ()
@@ -28,17 +30,25 @@ def _missing_parts() -> list[str]:
     except OSError:
         missing.append(f"The NVIDIA driver ({CUDA_DRIVER_LIBRARY}) was not found: install it.")
     if importlib.util.find_spec("numba_cuda") is None:
-        missing.append(
-            "The cuda extra is not installed: in netgraph's source folder, run pip install '.[cuda]'."
-        )
+        missing.append(f"The cuda extra is not installed: {_CURE}.")
     return missing
+
+
+def _broken_parts() -> list[str]:
+    """Packages that disagree, or a library that is missing, fail with errors of many kinds."""
+    try:
+        importlib.import_module("netgraph.kernels.cuda.compiler").toolchain()
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:300].rstrip(".")
+        return [f"The CUDA packages do not work ({cause}): {_CURE}."]
+    return []
 
 
 @functools.cache
 def find_gpus() -> Found:
     is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-    if not is_simulated and (missing := _missing_parts()):
-        return Found(problem=" ".join(missing))
+    if not is_simulated and (problems := _missing_parts() or _broken_parts()):
+        return Found(problem=" ".join(problems))
     from netgraph.runtime.cuda.device import CudaDevice
 
     if is_simulated:
