@@ -1,7 +1,11 @@
 """Blobs in a safetensors file. What is not a plain tensor is described in its metadata."""
 
+import contextlib
+import io
 import json
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +96,10 @@ def write_checkpoint(path: PathLike, blobs: Mapping[str, Any], state: Mapping[st
     dense = {name: np.asarray(array, order="C") for name, array in (tensors | parts).items()}
     with replacing(path) as partial:
         try:
-            safetensors.numpy.save_file(dense, partial, {_METADATA_KEY: header})
+            if partial.is_file():
+                safetensors.numpy.save_file(dense, partial, {_METADATA_KEY: header})
+            else:  # a pipe or a device, which `save_file` would replace with a file
+                partial.write_bytes(safetensors.numpy.save(dense, {_METADATA_KEY: header}))
         except safetensors.SafetensorError as error:
             raise FileError(f"Cannot write {path}: {error}.") from None
 
@@ -123,12 +130,23 @@ def _read(source: Source, file: Any, choose: Callable[[list[str]], list[str]]) -
     return Checkpoint({name: blob(name) for name in choose(names)}, dict(header["state"]))
 
 
+@contextlib.contextmanager
+def _on_disk(source: Source) -> Iterator[PathLike]:
+    """safetensors maps a file by its name, so what came through a pipe is given one."""
+    if not isinstance(source.stream, io.BytesIO):
+        yield source.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "piped")).write_bytes(source.stream.getbuffer())
+        yield path
+
+
 def read_checkpoint(source: Source, choose: Callable[[list[str]], list[str]] = list) -> Checkpoint:
     """The blobs that `choose` picks from the list of their names. Any safetensors file will do."""
     if source.kind is not Kind.SAFETENSORS:
         raise source.mistaken_for("a safetensors checkpoint")
     try:
-        with safetensors.safe_open(source.path, "numpy") as file:
+        with _on_disk(source) as path, safetensors.safe_open(path, "numpy") as file:
             return _read(source, file, choose)
     except (safetensors.SafetensorError, *_BAD_METADATA) as error:
         raise source.error(f"is truncated or damaged: {error!s:.150}") from None
