@@ -39,7 +39,6 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.state = np.zeros(walker.SHARES + threads * walker.LINE, np.int64)
-        self.busy = threading.Lock()
         self._starting = threading.Lock()
         self._bells: list[queue.SimpleQueue[None]] | None = None
 
@@ -52,19 +51,15 @@ class Pool:
         address = block.ctypes.data
 
         def walk(start: int, stop: int, keeping_alive: Any = (block, rows, signal)) -> int:
-            self.wake()
+            for bell in self._start() if self._bells is None else self._bells:
+                if bell.empty():
+                    bell.put(None)
             return lead(address, start, stop, 0)
 
         return walk
 
-    def wake(self) -> None:
-        for bell in self._start() if self._bells is None else self._bells:
-            if bell.empty():
-                bell.put(None)
-
     def forget_workers(self) -> None:
         self.state[:] = 0
-        self.busy = threading.Lock()
         self._starting, self._bells = threading.Lock(), None
 
     def _start(self) -> list[queue.SimpleQueue[None]]:
