@@ -1,13 +1,13 @@
 """What a user's op and a primitive have in common: types in, types out, and a way to run."""
 
-import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
+from netgraph.ir.deferred import AutoDataclass
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.types import Shape, TensorType
 
@@ -34,9 +34,7 @@ class Relayout(NamedTuple):
     outputs: Sequence[int] = (0,)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-@dataclasses.dataclass(kw_only=True, eq=False)
-class Computation:
+class Computation(AutoDataclass):
     """Each subclass is a dataclass of its annotated attributes."""
 
     op_type: str = ""
@@ -52,9 +50,6 @@ class Computation:
     """The one output is the first input's bytes, as `view` shows them."""
     updates: ClassVar[Mapping[int, int]] = {}
     """{output: input} where `bind` finds the output already holding the input, at no cost."""
-
-    def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(kw_only=True, eq=False)(cls)
 
     @property
     def takes_sizes(self) -> bool:

@@ -9,6 +9,8 @@ import pytest
 from netgraph import FileError
 from netgraph.io.atomic import atomic_write
 
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, links or named pipes")
+
 
 @pytest.fixture
 def old(tmp_path):
@@ -27,6 +29,7 @@ def test_a_failed_write_leaves_only_the_earlier_file(old, fault, raised):
     assert [path.read_text() for path in old.parent.iterdir()] == ["old"]
 
 
+@posix
 def test_a_kill_leaves_the_earlier_file(old):
     script = (
         "import os, sys; from netgraph.io.atomic import atomic_write\n"
@@ -36,6 +39,7 @@ def test_a_kill_leaves_the_earlier_file(old):
     assert old.read_text() == "old"
 
 
+@posix
 def test_a_link_and_the_permissions_stay(old):
     old.chmod(0o640)
     (link := old.with_name("link")).symlink_to(old)
@@ -45,6 +49,7 @@ def test_a_link_and_the_permissions_stay(old):
     assert old.stat().st_mode & 0o777 == 0o640
 
 
+@posix
 def test_a_pipe_is_written_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
