@@ -2,17 +2,18 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from netgraph._loading.nets import net_from
 from netgraph.compiler.instruction import unsupported_ops
 from netgraph.core import Net
 from netgraph.errors import BlobError, FileError, NetError, NetgraphError, suggestion
-from netgraph.io.content import opened
+from netgraph.io.content import Kind, Source, opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
 from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.declarations import declared_inputs
+from netgraph.ir.pruning import keep_ops_leading_to
 from netgraph.ir.registry import OPERATORS
 from netgraph.proto import NetDef
 from netgraph.workspace import Workspace
@@ -60,6 +61,13 @@ class Model:
     placeholders: list[str] = dataclasses.field(default_factory=list)
     """Inputs that the init net fills with a constant, only so that they exist."""
     has_weights: bool = False
+    is_onnx: bool = False
+
+    def keep_only(self, outputs: Sequence[str]) -> None:
+        """Of an ONNX model, the nodes on the way to these. A NetDef's other ops may have effects."""
+        if self.is_onnx:
+            keep_ops_leading_to(self.net.Proto(), outputs)
+            self.needed = Dataflow(self.net.Proto()).needed()
 
     def missing(self) -> list[str]:
         return [name for name in self.needed if not self.workspace.has_blob(name)]
@@ -124,16 +132,26 @@ class Model:
             self.placeholders.append(first)
 
 
-def load_model(
-    path: str, init_path: str | None = None, seed: int | None = None, strict: bool = True
+def load_model(path: str, *args: Any, **options: Any) -> Model:
+    with opened(path) as source:
+        return model_from(source, *args, **options)
+
+
+def model_from(
+    source: Source,
+    init_path: str | None = None,
+    seed: int | None = None,
+    strict: bool = True,
+    **onnx_options: Any,
 ) -> Model:
     """Unless `strict`, the net may have ops that netgraph lacks."""
-    with opened(path) as source:
-        net = net_from(source, strict)
+    path, net = str(source.path), net_from(source, strict=strict, **onnx_options)
     if strict:
         with blaming(path):
             require_supported(net.Proto())
-    return model_of(path, net, init_path, read_weights(init_path) if init_path else {}, seed)
+    model = model_of(path, net, init_path, read_weights(init_path) if init_path else {}, seed)
+    model.is_onnx = source.kind is Kind.ONNX
+    return model
 
 
 def model_of(
@@ -149,7 +167,7 @@ def model_of(
     if seed is not None:
         model.workspace.seed(seed)
     for name in list(net.initializers):
-        model.workspace.feed_blob(name, net.initializers.pop(name))
+        model.workspace._store.feed(name, net.initializers.pop(name), borrow=True)
     if isinstance(weights, Net):
         model._run_init(str(init_path), weights)
     else:

@@ -1,7 +1,7 @@
 """Loading and saving nets, with the weights that some of them carry."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,11 @@ from netgraph.errors import NetError, NetgraphError
 from netgraph.io.atomic import PathLike, check_writable
 from netgraph.io.content import Kind, Source, opened
 from netgraph.io.fills import add_fills, init_net_for
+from netgraph.io.mapping import require_intact
 from netgraph.io.nets import check_room, read_netdef, write_netdef
 from netgraph.io.predictors import read_predictor
 from netgraph.io.tensors import ARCHIVE_SUFFIXES, write_tensors
+from netgraph.ir.blob import patterns_of
 from netgraph.proto import NetDef
 from netgraph.workspace import Workspace
 
@@ -46,10 +48,10 @@ def _lift_weights(source: Source, net: Net) -> None:
             return
 
 
-def net_from(source: Source, strict: bool = True) -> Net:
-    """Unless `strict`, an ONNX model keeps its unsupported nodes, as a NetDef always does."""
+def net_from(source: Source, **onnx_options: Any) -> Net:
+    """The options are `import_model`'s. A NetDef always keeps the ops that netgraph lacks."""
     if source.kind is Kind.ONNX:
-        return onnx_support().import_model(source.path, strict=strict)
+        return onnx_support().import_model(source, **onnx_options)
     if source.kind is Kind.MINIDB:
         predictor, weights = read_predictor(source)
         net = Net(predictor, inplace=True)
@@ -60,10 +62,21 @@ def net_from(source: Source, strict: bool = True) -> Net:
     return net
 
 
-def load_net(path: PathLike) -> Net:
-    """Read a NetDef, an ONNX model or an exported predictor. The content decides, not the file's name."""
+def load_net(
+    path: PathLike, *, outputs: Iterable[Any] | None = None, fallback: str | None = None
+) -> Net:
+    """Read a NetDef, an ONNX model or an exported predictor. The content decides, not the file's name.
+
+    `outputs` take the place of the net's own, and ONNX nodes that netgraph lacks then matter only
+    on the way to those. With `fallback="onnxruntime"` such nodes run there.
+    """
+    names = None if outputs is None else patterns_of(outputs)
     with opened(path) as source:
-        return net_from(source)
+        net = net_from(source, outputs=names, fallback=fallback)
+    if names is not None and source.kind is not Kind.ONNX:
+        del net.Proto().external_output[:]
+        net.AddExternalOutput(*names)
+    return net
 
 
 def save_net(net: Net | NetDef, path: PathLike) -> None:
@@ -80,9 +93,11 @@ def save_net(net: Net | NetDef, path: PathLike) -> None:
         return onnx.save_model(onnx.export_model(net), path)
     proto = net.Proto() if isinstance(net, Net) else net
     if isinstance(net, Net) and net.initializers:
-        check_room(path, net.initializers)
-        whole = NetDef()
-        add_fills(whole, net.initializers)
+        whole, weights = NetDef(), dict(net.initializers)
+        check_room(path, weights)
+        for each in weights.values():
+            require_intact(each)
+        add_fills(whole, weights)
         names = [name.encode() for name in net.initializers]
         whole.arg.add(name=_WEIGHTS_ARGUMENT, i=len(whole.op), strings=names)
         whole.MergeFrom(proto)

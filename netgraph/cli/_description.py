@@ -9,13 +9,24 @@ from netgraph.compiler.instruction import unsupported_ops
 from netgraph.errors import NetgraphError
 from netgraph.ir.blob import all_ops
 from netgraph.ir.declarations import declared_inputs
+from netgraph.ir.origin import OnnxNode, shown_type
 from netgraph.ir.types import TensorType
+from netgraph.proto import NetDef
 from netgraph.runtime.shapes import InferredOp, infer_ops
 
 
 def _blob(name: str, tensor: TensorType | None) -> dict[str, Any]:
     shape, dtype = (list(tensor.shape), str(tensor.dtype)) if tensor else (None, None)
     return {"name": name, "dtype": dtype, "shape": shape}
+
+
+def _node_counts(net: NetDef) -> collections.Counter[str]:
+    """By the types that the user knows. The ops of one ONNX node count once."""
+    nodes = {
+        (node.position, node.op_type, op.name) if (node := OnnxNode.of(op)) else at: shown_type(op)
+        for at, op in enumerate(all_ops(net))
+    }
+    return collections.Counter(nodes.values())
 
 
 def describe(model: Model, inputs: list[str]) -> dict[str, Any]:
@@ -48,6 +59,8 @@ def describe(model: Model, inputs: list[str]) -> dict[str, Any]:
         ops.append({
             "index": index,
             "type": op.type,
+            "node_type": shown_type(op),
+            "name": op.name,
             "inputs": list(op.input),
             "outputs": [_blob(name, tensor) for name, tensor in outputs.items()],
             "parameters": sum(uncounted.pop(name, 0) for name in op.input),
@@ -61,6 +74,7 @@ def describe(model: Model, inputs: list[str]) -> dict[str, Any]:
         "weights": [_blob(name, types.get(name)) for name in parameters],
         "ops": ops,
         "op_counts": dict(counts.most_common()),
+        "node_counts": dict(_node_counts(net).most_common()),
         "parameters": sum(types[name].size for name in parameters if name in types),
         "flops": sum(each.flops for each in inferred),
         "unsupported": unsupported_ops(net),

@@ -158,9 +158,19 @@ def _move_to(net: proto.NetDef, device: str) -> None:
             op.device_option.device_type = device_type
 
 
-def load_job(args: argparse.Namespace, path: str | None = None, init: str | None = None) -> Job:
-    """`path` and `init` stand in for NET and --init."""
-    model = load_model(path or args.net, init or args.init, args.seed)
+def load_job(
+    args: argparse.Namespace,
+    path: str | None = None,
+    init: str | None = None,
+    only_outputs: bool = False,
+) -> Job:
+    """`path` and `init` stand in for NET and --init. `only_outputs` if no other blob is wanted."""
+    outputs = getattr(args, "output", None)
+    model = load_model(
+        path or args.net, init or args.init, args.seed, outputs=outputs, fallback=args.fallback
+    )
+    if outputs and only_outputs:
+        model.keep_only(outputs)
     if args.device:
         _move_to(model.net.Proto(), args.device)
     job = feed_from_options(model, args)

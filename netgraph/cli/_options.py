@@ -79,6 +79,9 @@ def add_net_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--init", metavar="FILE", help="the weights: an init net, or safetensors, .npz or minidb"
     )
+    parser.add_argument(
+        "--fallback", choices=["onnxruntime"], help="run the ONNX nodes that netgraph lacks there"
+    )
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

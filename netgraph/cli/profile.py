@@ -28,6 +28,7 @@ def _row(timing: Timing, machine: Machine) -> dict[str, Any]:
     return {
         "op_indices": [origin.position for origin in timing.origins],
         "op_types": [origin.op_type for origin in timing.origins],
+        "node_types": [origin.shown_type for origin in timing.origins],
         "blob": last.outputs[0] if last.outputs else "",
         "kernels": timing.kernels,
         "seconds": timing.seconds,
@@ -39,7 +40,7 @@ def _row(timing: Timing, machine: Machine) -> dict[str, Any]:
 def _write_trace(path: str, rows: Sequence[dict[str, Any]]) -> None:
     starts = itertools.accumulate((row["seconds"] for row in rows), initial=0.0)
     events = [
-        {"name": "+".join(row["op_types"]), "ph": "X", "pid": 0, "tid": 0, "args": row}
+        {"name": "+".join(row["node_types"]), "ph": "X", "pid": 0, "tid": 0, "args": row}
         | {"ts": start * 1e6, "dur": row["seconds"] * 1e6}
         for row, start in zip(rows, starts, strict=False)
     ]
@@ -73,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
                     f"{row['gflops']:.0f}" if row["gflops"] else "",
                     f"{100 * row['floor_share']:.0f}",
                 ),
-                *("+".join(row["op_types"]), " ".join(row["kernels"]), row["blob"]),
+                *("+".join(row["node_types"]), " ".join(row["kernels"]), row["blob"]),
             ]
             for row in rows
         ],

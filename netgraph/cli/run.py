@@ -93,6 +93,17 @@ def _picture_options(job: Job, args: argparse.Namespace) -> ImageOptions:
     return next((fed.image for fed in job.fed.values() if fed.image), given)
 
 
+def _spread(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Each tensor of a sequence as an output of its own. An optional without a value gives none."""
+    tensors = {}
+    for name, value in outputs.items():
+        if isinstance(value, list):
+            tensors |= {f"{name}[{at}]": each for at, each in enumerate(value)}
+        elif value is not None:
+            tensors[name] = value
+    return tensors
+
+
 def _summary(value: Any) -> dict[str, Any]:
     array = np.asarray(value.data if hasattr(value, "toarray") else value)
     found = {"dtype": str(array.dtype), "shape": getattr(value, "shape", ())}
@@ -141,7 +152,15 @@ def main(args: argparse.Namespace) -> int:
     _check_destinations(args)
     if args.seed is None:  # every rank must make the same random inputs and weights
         args.seed = int(distributed.broadcast(secrets.randbits(62)))
-    job, is_first = load_job(args), distributed.rank() == 0
+    watching = (
+        args.histogram,
+        args.norm,
+        args.check_finite,
+        args.metrics,
+        args.report,
+        args.logdir,
+    )
+    job, is_first = load_job(args, only_outputs=not any(watching)), distributed.rank() == 0
     names, destinations = (
         list(dict.fromkeys(args.output or job.outputs)),
         _destinations(job, args.save),
@@ -158,7 +177,7 @@ def main(args: argparse.Namespace) -> int:
             shown = args.iters > 1 and is_first and sample is None
             for _ in progress(steps, "Running") if shown else steps:
                 job.workspace.run_net(job.net.Name())
-        return shares.joined({name: job.workspace.fetch_blob(name) for name in names})
+        return shares.joined(_spread({name: job.workspace.fetch_blob(name) for name in names}))
 
     results = []
     with monitor or contextlib.nullcontext():

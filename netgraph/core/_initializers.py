@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.io.mapping import require_intact
+
 
 class Initializers(dict[str, np.ndarray]):
     """Loaded weights are held read-only, so that nets and workspaces can share them uncopied.
@@ -15,6 +17,7 @@ class Initializers(dict[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         value = super().__getitem__(name)
         if isinstance(value, np.ndarray) and not value.flags.writeable:
+            require_intact(value)
             value = self[name] = value.copy()
         return value
 

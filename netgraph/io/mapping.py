@@ -22,17 +22,13 @@ class MappedFile(mmap.mmap):
         mapped.path, mapped.stamp = os.path.abspath(source.path), os.fstat(source.stream.fileno())
         return mapped
 
-    def require_unchanged(self) -> None:
-        """Call this before reading: past the end of a shortened file, a read kills the process."""
+    def has_changed(self) -> bool:
         try:
             now = os.stat(self.path)
         except OSError:
-            return
+            return False
         rewritten = (now.st_size, now.st_mtime_ns) != (self.stamp.st_size, self.stamp.st_mtime_ns)
-        if rewritten and os.path.samestat(now, self.stamp):
-            raise FileError(
-                f"{self.path} was written to while its weights were in use. Load the model again."
-            )
+        return rewritten and os.path.samestat(now, self.stamp)
 
 
 def file_behind(array: Any) -> MappedFile | None:
@@ -40,3 +36,11 @@ def file_behind(array: Any) -> MappedFile | None:
     while isinstance(array, np.ndarray | memoryview):
         array = array.base if isinstance(array, np.ndarray) else array.obj
     return array if isinstance(array, MappedFile) else None
+
+
+def require_intact(array: Any) -> None:
+    """Call this before reading what may be mapped: past the end of a file, a read is fatal."""
+    if (file := file_behind(array)) is not None and file.has_changed():
+        raise FileError(
+            f"{file.path} was written to while its weights were in use. Load the model again."
+        )

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from onnx import GraphProto
 
 from netgraph import core
-from netgraph.core._initializers import Initializers
 from netgraph.errors import BlobError, FileError, NetError, NetgraphWarning, suggestion
-from netgraph.ir.blob import with_nested_ops
 from netgraph.ir.declarations import Declaration, declare_inputs
-from netgraph.onnx._graphs import leading_to, reads_of
+from netgraph.ir.origin import OnnxNode
+from netgraph.ir.pruning import drop_stand_ins, keep_ops_leading_to
 from netgraph.onnx._problems import listing
 from netgraph.onnx._reading import Source, label_of, read_stored
 from netgraph.onnx._source import attach_outline
@@ -38,51 +37,30 @@ def import_model(
         raise FileError(f"{label} is not valid ONNX: {error}") from None
     graph, parts = stored.outline.graph, translator.parts
     wanted = [each.name for each in graph.output] if outputs is None else list(outputs)
+    net_def = _net_def(graph, translator, wanted)
+    for name in outputs or ():
+        if name not in translator.translation.names:
+            hint = suggestion(name, [blob for op in net_def.op for blob in op.output])
+            raise BlobError(f"{label} has no tensor {name!r}.{hint}")
+    heading = f"{label} uses what netgraph does not support:"
     if any(part.problems for part in parts):
-        needed = _leading_to(wanted, parts)
-        heading = f"{label} uses what netgraph does not support:"
         if not strict:
             warnings.warn(str(_refusal(heading, parts)), NetgraphWarning, stacklevel=3)
-        elif any(part.problems for part in needed):
-            refusal = _refusal(heading, parts if outputs is None else needed)
+        elif not drop_stand_ins(net_def, wanted):
+            if outputs is not None:
+                keep_ops_leading_to(net_def, wanted)
+            left = {node.position for op in net_def.op if (node := OnnxNode.of(op))}
+            refusal = _refusal(heading, [part for part in parts if part.position in left])
             raise NetError(f"{refusal}\n{_ADVICE}" if fallback is None else str(refusal))
-        else:
-            parts = _runnable(parts)
     if counts := collections.Counter(translator.fallen_back):
         listed = ", ".join(f"{count} {op_type}" for op_type, count in counts.items())
         notice = f"These nodes of {label} run in ONNX Runtime: {listed}."
         warnings.warn(notice, NetgraphWarning, stacklevel=3)
 
-    net_def = _net_def(graph, translator, parts, wanted)
     attach_outline(net_def, stored.outline)
     net = core.Net(net_def, inplace=True)
-    net.initializers = Initializers(translator.translation.initializers)
-    for name in outputs or ():
-        if name not in translator.translation.names:
-            hint = suggestion(name, net.UsedBlobNames())
-            raise BlobError(f"{label} has no tensor {name!r}.{hint}")
+    net.initializers.update(translator.translation.initializers)
     return net
-
-
-def _leading_to(wanted: Sequence[str], parts: Sequence[Part]) -> list[Part]:
-    """What is wanted may also be a step within a node, or a tensor of its subgraph."""
-    names = set(wanted)
-    for part in parts:
-        if any(names.intersection(e.output) for op in part.ops for e in with_nested_ops(op)):
-            names.update(part.node.output)
-    needed = leading_to(names, [part.node for part in parts])
-    return [part for part, is_needed in zip(parts, needed, strict=True) if is_needed]
-
-
-def _runnable(parts: Sequence[Part]) -> list[Part]:
-    """Without the nodes that are not supported, and all that follow from them."""
-    kept, lacking = [], set[str]()
-    for part in parts:
-        if part.problems or not lacking.isdisjoint(reads_of(part.node)):
-            lacking.update(part.node.output)
-        else:
-            kept.append(part)
-    return kept
 
 
 def _refusal(heading: str, parts: Sequence[Part]) -> NetError:
@@ -92,13 +70,11 @@ def _refusal(heading: str, parts: Sequence[Part]) -> NetError:
     return listing(heading, places)
 
 
-def _net_def(
-    graph: GraphProto, translator: Translator, parts: Sequence[Part], outputs: Sequence[str]
-) -> NetDef:
+def _net_def(graph: GraphProto, translator: Translator, outputs: Sequence[str]) -> NetDef:
     translation = translator.translation
     net = NetDef(
         name=graph.name or "onnx_model",
-        op=[op for part in parts for op in part.ops],
+        op=[op for part in translator.parts for op in part.ops],
         external_input=[*translator.inputs, *translation.initializers],
         external_output=outputs,
     )

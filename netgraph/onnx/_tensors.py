@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from netgraph.errors import FileError
+from netgraph.io.mapping import require_intact
 from netgraph.ir.declarations import Declaration
 from netgraph.ir.emitter import check_size
 from netgraph.ir.types import CODE_OF_DTYPE, SMALL_FLOATS, SMALL_INTEGERS, TensorType
@@ -88,6 +89,7 @@ def array_of_bytes(tensor: onnx.TensorProto, data: np.ndarray) -> np.ndarray:
 
 def store_in(tensor: onnx.TensorProto, array: np.ndarray) -> None:
     """Give a tensor these values. Its name and its notes stay."""
+    require_intact(array)
     for field in (*DATA_FIELDS, "dims"):
         tensor.ClearField(field)
     tensor.dims.extend(array.shape)

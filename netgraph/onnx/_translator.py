@@ -17,6 +17,7 @@ from netgraph._settings import settings
 from netgraph.errors import FileError, LimitError, NetError
 from netgraph.ir.arguments import nested_nets
 from netgraph.ir.origin import OnnxNode
+from netgraph.ir.pruning import STAND_IN
 from netgraph.onnx._control import NESTING_CONVERTERS, Body
 from netgraph.onnx._fallback import fall_back
 from netgraph.onnx._fusion import fuse_layer_norms
@@ -343,7 +344,7 @@ def _stand_in_for(node: NodeProto, scope: _Scope) -> OperatorDef:
     inputs = list(filter(None, node.input))
     inputs += dict.fromkeys(scope.blobs.get(name, name) for name in reads_of(node)[len(inputs) :])
     outputs = filter(None, node.output)
-    return OperatorDef(type=f"onnx::{node.op_type}", input=inputs, output=outputs)
+    return OperatorDef(type=STAND_IN + node.op_type, input=inputs, output=outputs)
 
 
 def _first_output(node: NodeProto) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from netgraph import _system
 from netgraph.errors import BlobError, InputError, suggestion
+from netgraph.io.mapping import MappedFile, file_behind, require_intact
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import check_size
 from netgraph.ir.encoding import ENCODERS, Encoded
@@ -70,6 +71,7 @@ class Store:
         """Random ops follow the seed and how many runs have drawn from it."""
         self.root = "."
         """The folder of the files that ops name by a relative path."""
+        self._mapped: weakref.WeakSet[MappedFile] = weakref.WeakSet()
         self.lock, self.shared = threading.RLock(), SharedMemory()
         _stores.add(self)
 
@@ -170,6 +172,8 @@ class Store:
                 check_size(tensor)
                 self.replace(blob, tensor, CPU, as_bytes(value))
                 blob.borrowed = True
+                if not value.flags.writeable and (file := file_behind(value)) is not None:
+                    self._mapped.add(file)
             elif (
                 is_array
                 and blob.key == (value.shape, value.dtype, None)
@@ -183,6 +187,12 @@ class Store:
                 self._feed_from_gpu(blob, value)
             else:
                 self._feed_anything(blob, value)
+
+    def require_files_unchanged(self) -> None:
+        """Those that blobs are mapped from. Call it before a run."""
+        if self._mapped and any(file.has_changed() for file in list(self._mapped)):
+            for blob in list(self._blobs.values()):
+                require_intact(blob.host)
 
     def _feed_anything(self, blob: Blob, value: Any) -> None:
         array, encoding = _normalized(blob.name, value)
@@ -230,6 +240,8 @@ class Store:
             blob = self.existing(name)
             if blob.type is None:
                 return blob.host
+            if blob.borrowed and self._mapped:
+                require_intact(blob.host)
             self.bring_to(blob, CPU)
             return (
                 blob.host if blob.type.encoding is None else Encoded(blob.host, blob.type.encoding)

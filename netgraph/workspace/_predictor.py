@@ -4,16 +4,17 @@ import itertools
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from netgraph import _system
 from netgraph.errors import NetError, NetgraphWarning, suggestion
-from netgraph.ir.blob import name_of
+from netgraph.ir.blob import all_ops, name_of
 from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.declarations import declared_inputs
+from netgraph.ops.containers import Containers
 from netgraph.proto import NetDef
 from netgraph.workspace._workspace import Workspace, net_def_of, restored, state_of
 
@@ -58,7 +59,7 @@ class Predictor:
             net, None if init_net is None else net_def_of(init_net), self.workspace
         )
         self._known = frozenset(self._inputs)
-        self._declared = declared_inputs(net)
+        self._declared, self._containers = declared_inputs(net), Containers(net)
         self._has_default = frozenset(
             getattr(predict_net, "initializers", ()) if self._declared else ()
         )
@@ -83,12 +84,17 @@ class Predictor:
         A value given for an ONNX model's default or weight holds for this request alone.
         """
         given, store = self._by_name(inputs), self.workspace._store
+        if self._containers.names:
+            given = dict(self._containers.encoded(given))
         with self._lock:
+            store.require_files_unchanged()
             if left_out := [name for name in self._declared if name not in given and name in store]:
                 names = ", ".join(map(repr, left_out))
                 notice = f"The request leaves out {names}, so the last one's value is used."
                 warnings.warn(notice, NetgraphWarning, stacklevel=2)
             defaults = {name: store.fetch(name) for name in self._has_default.intersection(given)}
+            if defaults:
+                self._warn_of_constants(defaults)
             try:
                 for name, value in given.items():
                     store.feed(name, value, borrow=id(value) in self._lent)
@@ -97,6 +103,12 @@ class Predictor:
             finally:
                 for name, value in defaults.items():
                     store.feed(name, value)
+
+    def _warn_of_constants(self, weights: Collection[str]) -> None:
+        read = {name for op in all_ops(self._net.definition) for name in op.input}
+        for name in sorted(set(weights).difference(read, self._outputs)):
+            notice = f"The value given for {name!r} has no effect: it is unused, or was a constant."
+            warnings.warn(notice, NetgraphWarning, stacklevel=3)
 
     def _by_name(self, inputs: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(inputs, Mapping):

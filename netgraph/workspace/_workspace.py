@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from netgraph import core
 from netgraph.errors import InputError, NetError, NetgraphError, suggestion
 from netgraph.ir.blob import name_of
+from netgraph.ir.pruning import drop_stand_ins
 from netgraph.proto import DeviceOption, NetDef, OperatorDef, PlanDef
 from netgraph.runtime.devices import device_for
 from netgraph.runtime.net import CreatedNet
@@ -123,10 +124,13 @@ class Workspace:
     def _create(self, net: Any, outputs: Any = None, once: bool = False) -> CreatedNet:
         kept = None if outputs is None else _names(outputs)
         definition = net_def_of(net) if once else copy.deepcopy(net_def_of(net))
+        if kept is not None and not once:
+            drop_stand_ins(definition, kept)
         created = CreatedNet(definition, self._store, kept, getattr(net, "from_file", True))
         for name, value in dict(getattr(net, "initializers", {})).items():
             # What nobody can change need not be copied.
             self._store.feed(name, value, borrow=_is_frozen(value))
+        self._store.require_files_unchanged()
         return created
 
     def _borrow(self, name: str, lender: "Workspace") -> None:
@@ -159,6 +163,7 @@ class Workspace:
         """Run a created net, given as itself or by name."""
         created = self._created(net)
         try:
+            self._store.require_files_unchanged()
             for _ in range(num_iter):
                 created.run()
         except NetgraphError:

@@ -158,7 +158,7 @@ def test_a_sequence_is_fed_and_fetched_whole():
 
 
 def test_an_optional_sequence_that_is_mapped():
-    prepared = backend.prepare(
+    net = import_model(
         parse("""(optional(seq(float[n])) given, float[1] k) => (seq(float[]) y) {
         has = OptionalHasElement(given)
         list = If(has) <
@@ -168,10 +168,10 @@ def test_an_optional_sequence_that_is_mapped():
         y = SequenceMap(list) <body = each (float[n] a) => (float[n] b) { b = Mul(a, k) }>
     }""")
     )
-    k = np.float32([3])
+    predictor, k = workspace.Predictor(None, net), np.float32([3])
     for given, expected in (
         ([floats(2), floats(2)], [floats(2) * 3] * 2),
         (None, [k * k]),
         ([], []),
     ):
-        np.testing.assert_array_equal(prepared.run([given, k])[0], expected)
+        np.testing.assert_array_equal(predictor.run([given, k])[0], expected)

@@ -44,12 +44,16 @@ def test_a_tensor_needs_only_the_nodes_on_the_way_to_it():
         import_model(parse(LACKING), outputs="z")
 
 
-def test_a_lenient_import_can_be_described_but_not_run():
+def test_a_lenient_import_can_be_described_and_run_in_part():
     with pytest.warns(NetgraphWarning, match="op mine.Thing"):
         net = import_model(parse(LACKING), strict=False)
     assert [op.type for op in net.Proto().op][:3] == ["Relu", "onnx::Thing", "Negative"]
     with pytest.raises(NetError, match="onnx::Thing"):
         workspace.CreateNet(net)
+    workspace.FeedBlob("x", floats(2, 2))
+    workspace.CreateNet(net, outputs=["h"])
+    workspace.RunNet(net)
+    assert_close(workspace.FetchBlob("h"), np.maximum(floats(2, 2), 0))
 
 
 def test_a_refusal_names_the_models_node_and_not_those_that_define_it(monkeypatch):

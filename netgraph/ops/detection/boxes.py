@@ -10,6 +10,7 @@ from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
+from netgraph.ir.export import Exporter
 from netgraph.ir.expr import cast, floor
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
@@ -22,8 +23,7 @@ from netgraph.ops.detection.regions import (
     require_regions,
     split_regions,
 )
-
-_LARGEST_GROWTH = math.log(1000 / 16)
+from netgraph.ops.detection.to_onnx import LARGEST_GROWTH, box_transform
 
 
 class BoxOperator(Operator):
@@ -52,7 +52,7 @@ def moved_side(
     """One side of a box, shifted and grown in proportion to its length, inside its image."""
     length = high - low + one
     centre = low + length * (0.5 + shift)
-    half = 0.5 * length * math.exp(_LARGEST_GROWTH if growth > _LARGEST_GROWTH else growth)
+    half = 0.5 * length * math.exp(LARGEST_GROWTH if growth > LARGEST_GROWTH else growth)
     return _clipped(centre - half, extent - one), _clipped(centre + half - one, extent - one)
 
 
@@ -60,7 +60,7 @@ def moved_boxes(boxes: np.ndarray, deltas: np.ndarray, size: np.ndarray, one: in
     """The reference, along the last axes. `size` is (width, height)."""
     lengths = boxes[..., 2:] - boxes[..., :2] + one
     centres = boxes[..., :2] + lengths * (0.5 + deltas[..., :2])
-    halves = 0.5 * lengths * np.exp(np.minimum(deltas[..., 2:], _LARGEST_GROWTH))
+    halves = 0.5 * lengths * np.exp(np.minimum(deltas[..., 2:], LARGEST_GROWTH))
     ends = centres - halves, centres + halves - one
     return np.concatenate([np.maximum(np.minimum(end, size - one), 0) for end in ends], -1)
 
@@ -137,6 +137,9 @@ class BBoxTransform(BoxOperator):
         )
         moved = (moved * scale if self.apply_scale else moved).reshape(deltas.shape)
         return moved.astype(rois.dtype), np.bincount(images, minlength=len(info)).astype(rois.dtype)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return box_transform(self, onnx, inputs)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

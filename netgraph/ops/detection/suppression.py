@@ -15,6 +15,7 @@ from netgraph.ir.registry import register
 from netgraph.ir.types import INT32, INT64, TensorType, common_dtype, require, require_shape
 from netgraph.kernels.jit import inline, kernel
 from netgraph.ops.detection.boxes import BoxOperator, moved_boxes, moved_side
+from netgraph.ops.detection.to_onnx import detections, proposals
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.small_inputs import int64, one_integer, one_number
 
@@ -172,6 +173,9 @@ class GenerateProposals(BoxOperator, HostOperator):
     def reference(self, *inputs: Any) -> Any:
         return self._propose(inputs, moved_boxes, _suppress_reference)
 
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return proposals(self, onnx, inputs)
+
     def _propose(
         self, inputs: Sequence[Any], move: Callable, suppress: Callable
     ) -> tuple[Any, Any]:
@@ -246,6 +250,9 @@ class BoxWithNMSLimit(BoxOperator, HostOperator):
 
     def reference(self, *inputs: Any) -> Any:
         return self._detect(inputs, _suppress_reference)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        return detections(self, onnx, inputs)
 
     def _detect(self, inputs: Sequence[Any], suppress: Callable) -> tuple[Any, ...]:
         (rows, classes), dtype = inputs[0].shape[:2], inputs[0].dtype

@@ -1,5 +1,6 @@
 """The box ops in standard ONNX. Every image goes through the same nodes, so the batch stays free."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from netgraph.errors import NetError
 from netgraph.ir.export import Exporter
 from netgraph.ir.types import BOOL, FLOAT32, INT32, INT64
 
-LARGEST_GROWTH = np.log(1000 / 16).item()
+LARGEST_GROWTH = math.log(1000 / 16)
 _ALL = np.iinfo(INT64).max
 
 
@@ -60,7 +61,9 @@ class _Nodes:
 
     def counts(self, is_counted: str, dtype: np.dtype) -> str:
         """Along the last axis."""
-        return self.Cast(self.ReduceSum(self.Cast(is_counted, to=INT64), [-1], keepdims=0), to=dtype)
+        return self.Cast(
+            self.ReduceSum(self.Cast(is_counted, to=INT64), [-1], keepdims=0), to=dtype
+        )
 
 
 def box_transform(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
@@ -90,7 +93,9 @@ def proposals(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
     deltas = n.Reshape(n.Transpose(all_deltas, perm=[0, 2, 3, 1]), [0, -1, 4])
     cells = n.Div(rows, count)
     column, row = n.Mod(cells, width), n.Div(cells, width)
-    offsets = n.Div(n.Cast(n.Concat(column, row, column, row, axis=-1), to=n.dtype), op.spatial_scale)
+    offsets = n.Div(
+        n.Cast(n.Concat(column, row, column, row, axis=-1), to=n.dtype), op.spatial_scale
+    )
     placed = n.Add(n.Gather(anchors, n.Mod(best, count)), offsets)
     own = n.Unsqueeze(info, [1])
     size = n.pick(own, [1, 0])
@@ -130,7 +135,9 @@ def detections(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
     is_of_image = n.Equal(images, n.pick(found, 1))
     ranked = n.Where(is_of_image, n.GatherND(scores, n.pick(found, [0, 2])), -np.inf)
     best = n.best(ranked, op.detections_per_im)[1]
-    marks = n.ScatterElements(n.Expand(0, n.Shape(ranked)), best, n.Expand(1, n.Shape(best)), axis=1)
+    marks = n.ScatterElements(
+        n.Expand(0, n.Shape(ranked)), best, n.Expand(1, n.Shape(best)), axis=1
+    )
     is_kept = n.And(is_of_image, n.Cast(marks, to=BOOL))
     kept = n.Gather(found, n.Gather(n.NonZero(is_kept), 1))
 
