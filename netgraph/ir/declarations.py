@@ -28,7 +28,13 @@ class Declaration(NamedTuple):
 
 
 def declare_inputs(net: NetDef, declarations: Mapping[str, Declaration]) -> None:
-    """Each is a tensor without data, whose strings name its dtype and then its free axes."""
+    """Each is a tensor without data, whose strings name its dtype and then its free axes.
+
+    They replace any earlier ones.
+    """
+    for position in reversed(range(len(net.arg))):
+        if net.arg[position].name == _ARGUMENT:
+            del net.arg[position]
     tensors = net.arg.add(name=_ARGUMENT).tensors
     for name, (dtype, shape) in declarations.items():
         tensor = tensors.add(name=name, string_data=[dtype.name.encode()])

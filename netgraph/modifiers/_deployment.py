@@ -1,18 +1,25 @@
 """Modifiers that leave out what a deployed net does not need."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from netgraph import core
-from netgraph.errors import NetError
+from netgraph.errors import NetError, NetgraphError
 from netgraph.ir.arguments import make_argument, nested_nets
 from netgraph.ir.blob import all_ops, patterns_of
+from netgraph.ir.declarations import Declaration, declare_inputs, declared_inputs
 from netgraph.ir.registry import HINTS, OPERATORS, argument_fields
+from netgraph.ir.types import FLOAT32, TensorType
 from netgraph.modifiers._base import NetModifier
 from netgraph.modifiers._editor import NetEditor
 from netgraph.proto import NetDef, OperatorDef
+from netgraph.runtime.shapes import infer_ops
 
 _DEVICE_COPIES = ("CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput")
+_TRIAL_EXTENTS = (32, 64)
 
 
 def _keep(items: Any, wanted: Any) -> None:
@@ -86,10 +93,39 @@ def _switch_to_inference(op: OperatorDef) -> None:
         del op.output[1:]
 
 
+def _declarations_of(net: core.Net, names: Sequence[str]) -> dict[str, Declaration]:
+    """Of blobs inside a net that declares its inputs. An axis is free if it follows a free one."""
+    declared, weights = declared_inputs(net.Proto()), net.initializers
+    dense = {
+        name: x for name, x in weights.items() if isinstance(x, np.ndarray) and x.dtype != object
+    }
+    found: dict[str, list[TensorType]] = {name: [] for name in names if name not in declared}
+    for extent in _TRIAL_EXTENTS if found else ():
+        types = {name: TensorType(x.shape, x.dtype) for name, x in dense.items()}
+        types |= {name: TensorType(d.sample_shape(extent), d.dtype) for name, d in declared.items()}
+        made = {name: types.get(name) for name in found}
+        with contextlib.suppress(NetgraphError):  # later ops may refuse these extents
+            for op in infer_ops(net.Proto(), types, dense):
+                made.update(zip(op.origin.outputs, op.outputs, strict=True))
+        for name in found:
+            found[name] += filter(None, [made[name]])
+
+    def declaration(seen: list[TensorType]) -> Declaration:
+        if len(seen) < len(_TRIAL_EXTENTS) or len({each.ndim for each in seen}) > 1:
+            return Declaration(seen[0].dtype if seen else FLOAT32, None)
+        axes = zip(*(each.shape for each in seen), strict=True)
+        return Declaration(
+            seen[0].dtype, tuple(int(a[0]) if len(set(a)) == 1 else "" for a in axes)
+        )
+
+    return {name: declaration(found[name]) if name in found else declared[name] for name in names}
+
+
 class ExtractInference(NetModifier):
     """Keeps only the ops that `outputs` need, in test mode, and only their weights.
 
-    `inputs` are blobs that will be fed, so that what makes them can go too.
+    `inputs` are blobs that will be fed, so that what makes them can go too. Those of the net's
+    own inputs that the rest still needs stay, after them.
     """
 
     def __init__(self, outputs: Any, inputs: Any = ()) -> None:
@@ -104,7 +140,18 @@ class ExtractInference(NetModifier):
             for blobs in (self._outputs, self._inputs)
         )
         before = editor.net.UsedBlobNames().union(editor.net.initializers)
+        declared = declared_inputs(net)
+        declared = declared and _declarations_of(editor.net, inputs) | declared
         kept = set(core.get_op_ids_in_path(*core.get_ssa(net), inputs, outputs))
+        for write in editor.select(inputs, last=True):
+            if (
+                write.op is not None
+                and write.blob in write.op.output
+                and write.blob not in write.op.input
+            ):
+                # The op may stay for another of its outputs, and must not write over what is fed.
+                slot = list(write.op.output).index(write.blob)
+                write.op.output[slot] = editor.new_name(f"{write.blob}_unused")
         if any(net.op[position].is_gradient_op for position in kept):
             raise NetError(f"The last values of {outputs} depend on the net's backward pass.")
         _keep(net.op, lambda position, _: position in kept)
@@ -126,3 +173,7 @@ class ExtractInference(NetModifier):
         if editor.init_net is not None:
             before |= editor.init_net.UsedBlobNames()
         forget_unused(editor, before)
+        if declared:
+            declare_inputs(
+                net, {n: each for n, each in declared.items() if n in net.external_input}
+            )

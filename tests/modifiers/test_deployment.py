@@ -135,3 +135,20 @@ def test_stripping_keeps_what_decides_the_result():
     assert (conv.engine, conv.device_option) == ("", proto.DeviceOption(random_seed=7))
     assert types_of(net) == ["If", "Copy"]
     assert not net.Proto().HasField("device_option")
+
+
+def test_a_cut_declares_its_new_input_and_spares_it_from_an_op_that_stays():
+    pytest.importorskip("onnx")
+    from netgraph.onnx import export_model, import_model
+    from tests.onnx.models import parse
+
+    net = import_model(
+        parse("""(float[N,4] x, float[N,2] z) => (float[N,2] y) {
+            r = Relu(z)  a, b = Split<axis=1, num_outputs=2>(x)  s = Add(a, b)  y = Mul(s, r) }""")
+    )
+    ExtractInference("y", inputs=["a", "r"])(net)
+    graph = export_model(net).graph
+    assert [each.name for each in graph.input] == ["a", "r", "x"]
+    assert [axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [0, 2]
+    feeds = [np.float32([[10, 20]]), np.float32([[1, 2]]), np.float32([[0, 0, 3, 4]])]
+    assert workspace.Predictor(None, net).run(feeds)[0].tolist() == [[13, 48]]
