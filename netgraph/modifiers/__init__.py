@@ -13,6 +13,7 @@ from netgraph._modeling import (
 )
 from netgraph.ir.dataflow import Write
 from netgraph.modifiers._base import NetModifier
+from netgraph.modifiers._checking import CheckFinite
 from netgraph.modifiers._clipping import GradientClipping
 from netgraph.modifiers._data_parallel import DataParallel, MergeAcrossRanks
 from netgraph.modifiers._deployment import ExtractInference, StripDeviceState
@@ -27,7 +28,7 @@ from netgraph.modifiers._results import (
     ComputeStatisticsForBlobs,
     GetEntryFromBlobs,
 )
-from netgraph.modifiers._watching import CheckFinite, LogBlobs, NormalizeBlobs, WatchBlobs
+from netgraph.modifiers._watching import LogBlobs, NormalizeBlobs, WatchBlobs
 from netgraph.ops.statistics.finite import NonFiniteError
 
 __all__ = [

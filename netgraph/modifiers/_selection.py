@@ -12,6 +12,8 @@ from netgraph.proto import OperatorDef
 
 def _is_bookkeeping(op: OperatorDef, side: int, slot: int) -> bool:
     """Of an input (side 0) or an output (side 1)."""
+    if any(a.name == ("text_inputs", "text_outputs")[side] and slot in a.ints for a in op.arg):
+        return True
     if op.type not in OPERATORS:
         return False
     cls = OPERATORS[op.type]
@@ -44,6 +46,11 @@ def select(writes: Iterable[Write], patterns: Iterable[str], last: bool) -> list
         found = [each for name in names for each in _values(by_name[name], last)]
         found = [each for each in found if pattern in by_name or holds_data(each)]
         if not found:
+            if any(is_probe(write.op) for name in names for write in by_name[name]):
+                raise BlobError(
+                    f"{pattern!r} matches only what probes write, such as {names[0]!r}. "
+                    "Globs pass over those: give the name in full."
+                )
             hint = suggestion(pattern, by_name)
             raise BlobError(f"{pattern!r} matches no blob of the net.{hint}")
         chosen.update(dict.fromkeys(found))

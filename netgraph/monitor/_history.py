@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,22 @@ NEVER = -1
 _CLOSE_UP, _AFTER_ONSET = 48, 12
 HUGE, LARGE, GROWTH = 1e6, 1e3, 1e3
 """Values have exploded at an RMS above HUGE, or above LARGE and GROWTH times the first sample's."""
+JUMP = 100
+"""An RMS has jumped when it is this many times the highest before it."""
+_RISE, _MEMORY = 4.0, 0.9
+"""An RMS is rising while it is _RISE times its moving geometric mean."""
+
+
+class Onset(NamedTuple):
+    """A sample in which something went wrong for the first time."""
+
+    previous_step: int
+    sample: str | None
+    moments: np.ndarray
 
 
 @dataclasses.dataclass
-class Window:
+class Span:
     """Consecutive samples. `keys`, ascending, are `row * BUCKETS + bucket` of the buckets in use."""
 
     first_step: int
@@ -30,7 +43,7 @@ class Window:
     greatest_norms: np.ndarray
     """The extremes of one sample's L2 norm, over its finite values. NaN where there are none."""
 
-    def followed_by(self, later: "Window", scratch: np.ndarray) -> "Window":
+    def followed_by(self, later: "Span", scratch: np.ndarray) -> "Span":
         """`scratch` has a zero for each key, and is left that way."""
         scratch[self.keys] = self.counts
         known = scratch[later.keys] > 0
@@ -38,7 +51,7 @@ class Window:
         keys = np.sort(np.concatenate([self.keys, later.keys[~known]]), kind="stable")
         counts, scratch[keys] = scratch[keys], 0
         moments = merge_moments(self.moments, later.moments)
-        return Window(
+        return Span(
             self.first_step,
             later.last_step,
             self.samples + later.samples,
@@ -76,22 +89,26 @@ class History:
     """When the windows run out, neighbours merge, so older and newer steps stay equally detailed."""
 
     def __init__(self, first: Watched) -> None:
-        rows = len(first.names)
-        self.windows: list[Window] = []
+        self.names, rows = first.names, len(first.names)
+        self.windows: list[Span] = []
         self.first_nan, self.first_inf, self.first_huge, self.zero_since = np.full((4, rows), NEVER)
         self.zero_samples, self.peak_rms = np.zeros(rows, int), np.zeros(rows)
-        self.first_rms = np.zeros(rows)
+        self.first_rms, self._usual = np.zeros(rows), np.zeros(rows)
+        self.first_jump, self.rising_since = np.full((2, rows), NEVER)
+        """`rising_since` stops changing once the row is huge."""
+        self.onsets: dict[int, Onset] = {}
+        """By step. The first sample is always there."""
         self._layout, self._scratch = _Layout(first), np.zeros(rows * BUCKETS)
         self._samples_per_window = 1
-        self._total: Window | None = None
+        self._total: Span | None = None
         self.total_channels = np.zeros((0, MOMENTS))
         self.first_norms = np.zeros(rows)
         """The first L2 norm above zero."""
-        self.close_up: collections.deque[Window] = collections.deque(maxlen=_CLOSE_UP)
+        self.close_up: collections.deque[Span] = collections.deque(maxlen=_CLOSE_UP)
         """Single samples, without histograms: those around the first trouble, or else the latest."""
         self._close_up_left: int | None = None
 
-    def add(self, event: Watched) -> None:
+    def add(self, event: Watched, sample: str | None = None) -> None:
         if not np.array_equal(event.starts, self._layout.starts):  # a blob has other channels now
             self._layout, self.total_channels = _Layout(event), self.total_channels[:0]
         layout, records = self._layout, event.records
@@ -102,18 +119,18 @@ class History:
         with np.errstate(over="ignore", invalid="ignore"):
             norms = summary.root_mean_square(moments) * np.sqrt(np.where(finite, finite, np.nan))
         self.first_norms = np.where(self.first_norms > 0, self.first_norms, norms)
-        self.latest = Window(
+        self.latest = Span(
             event.step, event.step, 1, moments, layout.keys[used], records[used], norms, norms
         )
         self.latest_channels = channels = records[layout.channels]
         if self.total_channels.size:
             channels = merge_moments(self.total_channels, channels)
         self.total_channels, self._total = channels, None
-        self._note_onsets(event.step, moments)
+        self._note_onsets(event.step, moments, sample)
         self._keep_close_up(self.latest)
         self._store(self.latest)
 
-    def _keep_close_up(self, sample: Window) -> None:
+    def _keep_close_up(self, sample: Span) -> None:
         if self._close_up_left == 0:
             return
         self.close_up.append(dataclasses.replace(sample, keys=np.zeros(0), counts=np.zeros(0)))
@@ -123,26 +140,38 @@ class History:
         elif self.windows and any((each == sample.first_step).any() for each in onsets):
             self._close_up_left = _AFTER_ONSET
 
-    def _note_onsets(self, step: int, moments: np.ndarray) -> None:
+    def _note_onsets(self, step: int, moments: np.ndarray, sample: str | None) -> None:
         rms = summary.root_mean_square(moments)
-        if not self.windows:
-            self.first_rms = rms
+        self.first_rms = np.where(self.first_rms > 0, self.first_rms, rms)
+        usual = np.where(self._usual > 0, self._usual, rms)
+        with np.errstate(over="ignore", invalid="ignore"):
+            rising, jumps = rms > _RISE * usual, (rms > JUMP * self.peak_rms) & (self.peak_rms > 0)
+            self._usual = np.where(rms > 0, usual**_MEMORY * rms ** (1 - _MEMORY), usual)
+        calm = self.first_huge == NEVER
+        self.rising_since[calm & ~rising] = NEVER
+        self.rising_since[calm & rising & (self.rising_since == NEVER)] = step
         self.peak_rms = np.fmax(self.peak_rms, rms)
         finite = moments[:, summary.FINITE]
         infs = moments[:, summary.POSITIVE_INFS] + moments[:, summary.NEGATIVE_INFS]
         nans = moments[:, summary.NANS]
         all_zero = (moments[:, summary.ZEROS] == finite + infs + nans) & (finite > 0)
         self.zero_since[~all_zero] = NEVER
+        self.zero_since[all_zero & (self.zero_since == NEVER)] = step
         self.zero_samples = (self.zero_samples + 1) * all_zero
+        is_news = not self.windows
         for onset, now in (
             (self.first_nan, nans > 0),
             (self.first_inf, infs > 0),
             (self.first_huge, (rms > HUGE) | ((rms > LARGE) & (rms / GROWTH > self.first_rms))),
-            (self.zero_since, all_zero),
+            (self.first_jump, jumps),
         ):
-            onset[now & (onset == NEVER)] = step
+            if now.any() and (now := now & (onset == NEVER)).any():
+                onset[now], is_news = step, True
+        if is_news:
+            previous = self.windows[-1].last_step if self.windows else NEVER
+            self.onsets[step] = Onset(previous, sample, moments)
 
-    def _store(self, sample: Window) -> None:
+    def _store(self, sample: Span) -> None:
         windows = self.windows
         if len(windows) == MOST_WINDOWS and windows[-1].samples == self._samples_per_window:
             pairs = zip(windows[::2], windows[1::2], strict=True)
@@ -152,7 +181,7 @@ class History:
             sample = windows.pop().followed_by(sample, self._scratch)
         windows.append(sample)
 
-    def coarsened(self, most: int) -> list[Window]:
+    def coarsened(self, most: int) -> list[Span]:
         """The windows, with neighbours merged until there are at most `most`."""
         windows = self.windows
         while len(windows) > most:
@@ -162,7 +191,7 @@ class History:
         return windows
 
     @property
-    def total(self) -> Window:
+    def total(self) -> Span:
         if self._total is None:
             self._total = self.windows[0]
             for window in self.windows[1:]:
@@ -172,9 +201,7 @@ class History:
     def header(self, row: int) -> summary.Header:
         return summary.Header.decode(self.headers[row])
 
-    def statistics(
-        self, window: Window, row: int, channels: np.ndarray | None = None
-    ) -> Statistics:
+    def statistics(self, window: Span, row: int, channels: np.ndarray | None = None) -> Statistics:
         buckets = window.buckets(row) if self.header(row).buckets else np.zeros(0)
         if channels is None:
             return Statistics(window.moments[row], buckets)

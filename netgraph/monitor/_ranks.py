@@ -9,7 +9,7 @@ import numpy as np
 from netgraph.io.mpi import World
 from netgraph.ir.dataflow import Write
 from netgraph.modifiers._data_parallel import replicated
-from netgraph.monitor._findings import Finding
+from netgraph.monitor._finding import Finding
 from netgraph.monitor._series import NetMap, op_type_of
 from netgraph.ops.collective import Drifted
 from netgraph.ops.statistics.summary import Header, Statistics, decode_record

@@ -25,6 +25,7 @@ from netgraph.proto import NetDef
 _FORMAT = 1
 _DTYPES = {dtype.name: dtype for dtype in CODE_OF_DTYPE}
 _SPECIAL = ("zeros", "nans", "positive_infs", "negative_infs")
+_ASIDES = ("before", "update", "clipping")
 _HEAD_BYTES = 1 << 16
 
 
@@ -143,6 +144,8 @@ class Replay:
             self._offset += len(text)
             if line is not None and line["kind"] in ("norm", "histogram"):
                 yield line
+                shared = {key: line.get(key) for key in ("step", "rank", "sample")}
+                yield from (shared | line[name] for name in _ASIDES if name in line)
 
     def _begin(self, first: Line, lines: Iterator[Line]) -> None:
         if "net" in first:
@@ -174,7 +177,7 @@ class Replay:
         if len(pending) == len(names):
             records = [pending.pop(row) for row in range(len(names))]
             starts, step = np.cumsum([0, *map(len, records)]), int(line["step"])
-            net_name = self._monitor._net.name
+            net_name, self._monitor.sample = self._monitor._net.name, line.get("sample")
             self._monitor._take(
                 Watched(net_name, step, names, starts, np.concatenate(records)), rank
             )

@@ -1,14 +1,15 @@
-"""Where samples go as they arrive: JSON Lines and TensorBoard."""
+"""Samples as JSON Lines, written as they arrive."""
 
+import contextlib
 import json
 import math
 import os
-import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any
 
 import numpy as np
 
-from netgraph.errors import FileError, import_extra
+from netgraph.errors import FileError
 from netgraph.io.atomic import PathLike
 from netgraph.monitor._series import Series
 from netgraph.ops.statistics.printing import Printed
@@ -16,7 +17,40 @@ from netgraph.ops.statistics.summary import Statistics
 
 _FORMAT = 1
 _COUNTS = ("count", "zeros", "nans", "positive_infs", "negative_infs")
-_MEASURES = ("min", "max", "mean", "std", "l2_norm")
+MEASURES = ("min", "max", "mean", "std", "l2_norm")
+
+
+class Log:
+    """A file that grows by whole entries, with no buffer for a kill to lose.
+
+    An earlier file of its name is left alone until the first entry.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path, self._size = os.path.abspath(path), 0
+        self._file: IO[bytes] | None = None
+
+    def write(self, entry: bytes) -> None:
+        try:
+            if self._file is None:
+                self._file = open(self.path, "ab" if self._size else "wb", buffering=0)  # noqa: SIM115
+            rest = memoryview(entry)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            if self._file is not None:
+                with contextlib.suppress(OSError):
+                    self._file.truncate(self._size)
+            self.close()
+            raise FileError(f"Cannot write {self.path}: {error.strerror or error}.") from None
+        self._size += len(entry)
+
+    def close(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            file.close()
 
 
 def _strict(number: Any) -> Any:
@@ -24,98 +58,61 @@ def _strict(number: Any) -> Any:
 
 
 def _fields(statistics: Statistics) -> dict[str, Any]:
-    return {name: _strict(getattr(statistics, name)) for name in (*_COUNTS, *_MEASURES)}
+    return {name: _strict(getattr(statistics, name)) for name in (*_COUNTS, *MEASURES)}
+
+
+def _record_fields(series: Series) -> dict[str, Any]:
+    latest = series.latest
+    fields = {"kind": "histogram" if series.has_histogram else "norm", "shape": series.shape}
+    fields |= {"dtype": series.dtype.name, "record": series._history.names[series._row]}
+    fields |= _fields(latest)
+    if series.has_histogram:
+        fields |= zip(("counts", "edges"), without_gaps(latest), strict=True)
+    if channels := list(map(_fields, latest.channels)):
+        fields["channels"] = {name: [each[name] for each in channels] for name in channels[0]}  # type: ignore[assignment]
+    return fields
 
 
 class JsonLines:
     """A line for each sampled blob and each Print. What is not finite is null."""
 
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
+    def __init__(self, path: PathLike, first_fields: Callable[[], dict[str, Any]]) -> None:
+        self._log = Log(path)
+        self._first_fields: Callable[[], dict[str, Any]] = first_fields
 
-    def _write(self, step: int, blob: str, kind: str, fields: dict[str, Any]) -> None:
-        line = {"format": _FORMAT, "step": step, "blob": blob, "kind": kind, **fields}
-        self._file.write(json.dumps(line, allow_nan=False, separators=(",", ":")) + "\n")
+    def close(self) -> None:
+        self._log.close()
 
-    def sample(self, step: int, series: Series) -> None:
-        latest, kind = series.latest, "histogram" if series.has_histogram else "norm"
-        fields = {name: getattr(series, name) for name in ("op_index", "op_type", "role", "shape")}
-        fields |= _fields(latest) | ({} if series.rank is None else {"rank": series.rank})
-        if series.has_histogram:
-            counts, edges = _without_gaps(latest)
-            fields |= {"counts": counts, "edges": edges}
-        if channels := list(map(_fields, latest.channels)):
-            fields["channels"] = {name: [each[name] for each in channels] for name in channels[0]}
-        self._write(step, series.blob, kind, fields)
+    def write(self, step: int, lines: Iterable[dict[str, Any]]) -> None:
+        whole = ({"format": _FORMAT, "step": step, **line} for line in lines)
+        texts = (json.dumps(each, allow_nan=False, separators=(",", ":")) for each in whole)
+        self._log.write("".join(f"{text}\n" for text in texts).encode())
+
+    def sample(self, step: int, rows: Sequence[Series], sample: str | None) -> None:
+        lines = []
+        for series in rows:
+            line = {name: getattr(series, name) for name in ("blob", "op_index", "op_type", "role")}
+            shares = {"update_ratio": series.update_ratio, "clipped": series.clipped}
+            line |= _record_fields(series)
+            line |= {name: _strict(share) for name, share in shares.items() if share is not None}
+            line |= {k: v for k, v in (("rank", series.rank), ("sample", sample)) if v is not None}
+            lines.append(line | {name: _record_fields(s) for name, s in series._asides.items()})
+        lines[0] |= self._first_fields()
+        self._first_fields = dict
+        self.write(step, lines)
 
     def printed(self, event: Printed) -> None:
         if isinstance(event.values, Statistics):
-            self._write(event.step, event.blob, "summary", _fields(event.values))
+            fields = {"kind": "summary", **_fields(event.values)}
         else:
-            values = list(map(_strict, event.values.tolist()))
-            self._write(event.step, event.blob, "values", {"values": values})
+            fields = {"kind": "values", "values": list(map(_strict, event.values.tolist()))}
+        self.write(event.step, [{"blob": event.blob, **fields}])
 
 
-def _without_gaps(statistics: Statistics) -> tuple[list[int], list[float]]:
+def without_gaps(statistics: Statistics) -> tuple[list[int], list[float]]:
     """The histogram, with each run of empty buckets made one."""
     counts, edges = statistics.histogram()
     if not counts.size:
         return [], []
     kept = np.flatnonzero((counts > 0) | (np.roll(counts, 1) > 0))
     return counts[kept].tolist(), [*edges[kept].tolist(), float(edges[-1])]
-
-
-class TensorBoard:
-    """The folder is made when the first sample arrives."""
-
-    def __init__(self, logdir: PathLike) -> None:
-        self._library = import_extra("tensorboardX", "tensorboard", "Writing TensorBoard events")
-        if os.path.exists(logdir) and not os.path.isdir(logdir):
-            raise FileError(f"Cannot write events to {logdir}: it is not a folder.")
-        self._logdir, self._writer = os.path.abspath(logdir), None
-
-    @property
-    def writer(self) -> Any:
-        if self._writer is None:
-            try:
-                self._writer = self._library.SummaryWriter(self._logdir)
-            except OSError as error:
-                raise FileError(f"Cannot write to {self._logdir}: {error.strerror}.") from None
-        return self._writer
-
-    def close(self) -> None:
-        if self._writer is not None:
-            self._writer.close()
-
-    @staticmethod
-    def _tag(label: str) -> str:
-        return re.sub(r"[^-/\w.]+", "_", label.removesuffix(")")).lstrip("/")
-
-    def _scalars(self, step: int, label: str, found: Statistics) -> None:
-        scalars = {name: getattr(found, name) for name in _MEASURES}
-        scalars |= {"zero_share": found.zeros / max(found.count, 1)}
-        scalars |= {"not_finite": found.count - found.finite}
-        for name, value in scalars.items():
-            self.writer.add_scalar(f"{name}/{self._tag(label)}", value, step)
-
-    def sample(self, step: int, series: Series) -> None:
-        found = series.latest
-        self._scalars(step, series.label, found)
-        if not (series.has_histogram and found.finite):
-            return
-        counts, edges = _without_gaps(found)
-        buckets = list(zip(edges[1:], counts, strict=True))
-        if found.zeros:  # a bucket of next to no width, as an empty one would not be drawn
-            tiny = float(np.finfo(np.float32).smallest_subnormal)
-            buckets += [(-tiny, 0)] * (found.min < 0) + [(tiny, found.zeros)]
-        limits, counts = zip(*sorted(buckets), strict=True)  # type: ignore[assignment]
-        sums = (found.mean * found.finite, found.l2_norm * found.l2_norm)
-        self.writer.add_histogram_raw(
-            self._tag(series.label), found.min, found.max, found.finite, *sums, limits, counts, step
-        )
-
-    def printed(self, event: Printed) -> None:
-        if isinstance(event.values, Statistics):
-            self._scalars(event.step, event.blob, event.values)
-        elif event.values.size == 1:
-            self.writer.add_scalar(self._tag(event.blob), float(event.values[0]), event.step)

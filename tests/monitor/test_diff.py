@@ -68,3 +68,53 @@ def test_a_fault_that_only_fusion_shows(monkeypatch):
     net.Tanh("x", "a").Exp([], "b").Softmax([], "c").Softmax([], "d")
     feed_random(x=(3, 4))
     assert first(diff(net)) == (1, "b")
+
+
+def test_an_op_has_an_error_of_its_own_apart_from_what_it_inherits():
+    net, other = mlp("Tanh"), mlp("Softsign")
+    found = diff(net, other)
+    assert [(each.local_error > 1e-3, each.agrees) for each in found] == [
+        (False, True),
+        (True, False),
+        (False, False),
+    ]
+    a, b = (
+        workspace.RunNetOnce(each) and workspace.FetchBlob("y").ravel() for each in (net, other)
+    )
+    assert found[-1].cosine == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+    assert found[-1].snr_db == pytest.approx(10 * np.log10(b @ b / ((a - b) @ (a - b))), rel=1e-4)
+
+
+def test_a_mask_neither_hides_a_difference_nor_is_one(tmp_path):
+    net = core.Net("masked")
+    net.Copy("x", "y")
+    inputs = {"x": np.float32([1, 2, -3e38])}
+    for values, agrees in (([1, 2, -65504], True), ([1, 2.1, -3e38], False), ([1, 2, 0], False)):
+        np.savez(tmp_path / "theirs.npz", y=np.float32(values))
+        assert diff(net, tmp_path / "theirs.npz", inputs=inputs)[0].agrees == agrees
+    assert not diff(net, {"y": np.float32([-3e4])}, inputs={"x": np.float32([-2e4])})[0].agrees
+
+
+@pytest.mark.parametrize(("epsilon", "headline"), [(1e-7, (2, "y")), (0.5, (0, "epsilon"))])
+def test_a_constant_is_the_headline_only_if_its_readers_show_it(epsilon, headline):
+    nets = [core.Net("ours"), core.Net("theirs")]
+    for net, value, last in zip(nets, (1e-12, epsilon), ("Tanh", "Softsign"), strict=True):
+        getattr(net, last)(net.Add(["x", net.Const([value], "epsilon", np.float32)], "sum"), "y")
+    feed_random(x=8)
+    assert first(diff(*nets)) == headline
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_live_pytorch_model_is_paired_by_its_modules(tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnx")
+    nn, path, x = torch.nn, tmp_path / "model.onnx", torch.randn(2, 3, 4, 4)
+    blocks = (nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.ReLU(True)) for _ in range(3))
+    model = nn.Sequential(*blocks)
+    model[0][1].bias.data += 1
+    torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False)
+    assert first(diff(path, model, inputs={"x": x})) is None
+    model[1][2] = nn.Tanh()
+    found = diff(path, model, inputs={"x": x})
+    assert [each.module for each in found if each.local_error > 1e-3] == ["1.2"]
+    assert model.training

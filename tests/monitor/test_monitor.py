@@ -174,9 +174,10 @@ def test_the_terminal_gets_a_line_per_blob(encoding, tallest):
     output = io.TextIOWrapper(io.BytesIO(), encoding)
     watched(net).show(Console(file=output), ["x", "é*"])
     output.seek(0)
-    header, x, logged, fault, _ = output.read().splitlines()
+    header, x, logged, fault, _, built = output.read().splitlines()
     assert header.split()[:3] == ["blob", "min", "histogram"]
     assert tallest in x
     assert r"[bold]\x1b" in logged
     assert logged.endswith("NaN")
     assert fault.startswith("FAULT nan at op 3 (Log)")
+    assert "Built at test_monitor.py:" in built

@@ -90,8 +90,13 @@ class CudaEmitter(Launcher):
         return True
 
     def check(
-        self, condition: ScalarFunction, inputs: Sequence[Buffer], explain: HostFunction
+        self,
+        condition: ScalarFunction,
+        inputs: Sequence[Buffer],
+        explain: HostFunction,
+        shown: Sequence[Buffer] | None = None,
     ) -> None:
+        """`explain` gets `shown`, if given, in place of the inputs."""
         spread = _spread(inputs, broadcast_shapes(*(each.shape for each in inputs)))
         source = reading(condition, matrices(spread, _memory_order(spread[0]), 0))
         self.launch(
@@ -99,7 +104,7 @@ class CudaEmitter(Launcher):
             self.geometry.blocks_for(spread[0].size),
             source.args,
             spread[0].size,
-            on_fault=Callback(explain, inputs),
+            on_fault=Callback(explain, shown or inputs),
         )
 
     def reduce(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.monitor._history import History, Window
+from netgraph.monitor._history import History, Span
 from netgraph.ops.statistics import summary
 
 _MOST_CELLS, _FEWEST_PERIODS = 80_000, 4
@@ -24,14 +24,14 @@ def _rounded(values: np.ndarray) -> list[float | None]:
     return list(map(rounded, values.tolist()))
 
 
-def _periods(windows: Iterable[Window]) -> list[list[int]]:
+def _periods(windows: Iterable[Span]) -> list[list[int]]:
     return [[int(w.first_step), int(w.last_step), w.samples] for w in windows]
 
 
 class _Track:
     """Windows as arrays of [series, window]."""
 
-    def __init__(self, windows: Sequence[Window]) -> None:
+    def __init__(self, windows: Sequence[Span]) -> None:
         self.moments = np.stack([each.moments for each in windows], axis=1)
         self._least = np.stack([each.least_norms for each in windows], axis=1)
         self._greatest = np.stack([each.greatest_norms for each in windows], axis=1)
