@@ -7,7 +7,9 @@ one only costs time: its kernel is then compiled here, where an error in it can 
 
 import collections
 import contextlib
+import importlib
 import io
+import marshal
 import os
 import pickle
 import queue
@@ -27,6 +29,7 @@ _MOST_WORKERS = 7
 _KERNELS_PER_WORKER = 6
 _KERNELS_WHILE_ONE_STARTS = 10
 _SHARED_PACKAGES = frozenset({"netgraph", "numba", "llvmlite", "numpy", *sys.stdlib_module_names})
+_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
 class Job(NamedTuple):
@@ -48,25 +51,53 @@ def _compile(job: Job) -> Compiled:
         return _compiler().compile_kernel(job.function, job.kinds, job.key)
 
 
+def _declared(module: str, name: str, registrations: list[lazy.Registration]) -> Any:
+    function = getattr(importlib.import_module(module), name)
+    for register in registrations:
+        lazy.declare(function, register)
+    return function
+
+
+def _new_function(code: bytes, module: str) -> types.FunctionType:
+    loaded = marshal.loads(code)
+    cells = tuple(types.CellType() for _ in loaded.co_freevars)
+    return types.FunctionType(loaded, vars(importlib.import_module(module)), closure=cells)
+
+
+def _fill_function(function: Any, state: tuple[list[Any], dict[str, Any], list[Any]]) -> None:
+    contents, attributes, registrations = state
+    for cell, value in zip(function.__closure__ or (), contents, strict=True):
+        cell.cell_contents = value
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    for register in registrations:
+        lazy.declare(function, register)
+
+
+class _Pickler(pickle.Pickler):
+    """Takes closures too, which most kernels are, with what `lazy` knows of them."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if not isinstance(thing, types.FunctionType | type):
+            return NotImplemented
+        if thing.__module__.partition(".")[0] not in _SHARED_PACKAGES:
+            raise pickle.PicklingError("importing a user's module could do anything")
+        is_global = getattr(sys.modules[thing.__module__], thing.__qualname__, None) is thing
+        if isinstance(thing, type) or (is_global and thing not in lazy.declared):
+            return NotImplemented
+        if is_global:  # `for_each` declares one long after its module is imported
+            return _declared, (thing.__module__, thing.__qualname__, lazy.declared[thing])
+        state = (
+            [cell.cell_contents for cell in thing.__closure__ or ()],
+            {name: getattr(thing, name) for name in _FUNCTION_ATTRIBUTES},
+            lazy.declared.get(thing, []),
+        )
+        made_from = (marshal.dumps(thing.__code__), thing.__globals__["__name__"])
+        return _new_function, made_from, state, None, None, _fill_function
+
+
 def _pickled(job: Job) -> bytes:
-    """A job, and then the helpers that it reaches, which the other process has to declare."""
-    from numba import cloudpickle
-
-    helpers = []
-
-    class Pickler(cloudpickle.CloudPickler):
-        def reducer_override(self, thing: Any) -> Any:
-            if isinstance(thing, types.FunctionType | type | types.ModuleType):
-                home = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
-                if home.partition(".")[0] not in _SHARED_PACKAGES:
-                    raise pickle.PicklingError("importing a user's module could do anything")
-                helpers.extend((thing, register) for register in lazy.declared.get(thing, ()))
-            return super().reducer_override(thing)
-
-    stream = io.BytesIO()
-    pickler = Pickler(stream)
-    pickler.dump(job)
-    pickler.dump(list(helpers))
+    _Pickler(stream := io.BytesIO()).dump(job)
     return stream.getvalue()
 
 
@@ -82,11 +113,9 @@ def serve() -> None:
     _compiler().warm_up()
     _send(replies, None)
     while True:
-        unpickler, compiled = pickle.Unpickler(io.BytesIO(pickle.load(sys.stdin.buffer))), None
+        pickled, compiled = pickle.load(sys.stdin.buffer), None
         with contextlib.suppress(Exception):
-            job = unpickler.load()
-            for helper, register in unpickler.load():
-                lazy.declare(helper, register)
+            job = pickle.loads(pickled)
             # The key differs if the source was edited after the other process read it.
             if jit.Kernel(job.function).key_for(job.kinds) == job.key:
                 compiled = _compile(job)
