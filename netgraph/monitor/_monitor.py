@@ -154,7 +154,9 @@ class Monitor:
             if self._capture is not None:
                 self._capture.take()
             return
-        self._heard, event = True, event._replace(step=event.step + self._earlier_steps)
+        self._heard = True
+        if self._earlier_steps:
+            event = event._replace(step=event.step + self._earlier_steps)
         if isinstance(event, Printed):
             for sink in self._sinks:
                 sink.printed(event)
