@@ -7,10 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netgraph.ir.origin import OnnxNode
 from netgraph.monitor._report.outline import Node, Outline
 
 _CROWDED, _RUN = 60, 24
 _MOST_LEVELS = 12
+_GRADIENTS, _UPDATES = ("gradients",), ("updates",)
 
 Path = tuple[str, ...]
 
@@ -29,21 +31,17 @@ class Group:
 
 def _split(name: str) -> Path:
     """At slashes, or else at dots. A number stays with its list: `layer.3` is one level."""
-    parts = name.split("/") if "/" in name.strip("/") else re.split(r"\.(?!\d)", name)
+    parts = name.split("/") if "/" in name else re.split(r"\.(?!\d)", name)
     levels = [part for part in parts if part] or [name]
     return (*levels[:_MOST_LEVELS], *filter(None, ["/".join(levels[_MOST_LEVELS:])]))
 
 
 def _own_path(node: Node) -> Path:
     blob = node.outputs[0].write.blob
-    if module := module_of(node.op):
-        return (*_split(module), blob)
+    if (origin := OnnxNode.of(node.op)) and origin.module:
+        return (*_split(origin.module), blob)
     by_op, by_blob = _split(node.op.name), _split(blob)
-    return by_op if len(by_op) >= max(len(by_blob), 2) else by_blob
-
-
-def module_of(op: object) -> str:
-    return ""
+    return by_op if len(by_op) >= max(len(by_blob), 2) or node.op.name[:1] == "/" else by_blob
 
 
 def _shared(paths: Sequence[Path]) -> Path:
@@ -60,6 +58,7 @@ def _members(outline: Outline) -> list[Member]:
     for node in nodes:
         makers = [each for each in map(outline.maker, node.inputs) if each in before]
         scopes = [scope for each in makers for scope in before[each]]
+        scopes += [() for each in node.inputs if each.role == "input"]
         before[node] = (
             [paths[node][:-1]] if len(paths[node]) > 1 else [_shared(scopes)] * bool(scopes)
         )
@@ -68,15 +67,25 @@ def _members(outline: Outline) -> list[Member]:
             paths[node] = (*_shared([*before[node], *after[node]]), *paths[node])
         for value in node.inputs:
             after.setdefault(outline.maker(value), []).append(paths[node][:-1])
-    return [Member(node, (*_phase(node), *paths[node])) for node in nodes]
+    phases = _phases(outline, nodes)
+    return [Member(node, (*phases[node], *paths[node])) for node in nodes]
 
 
-def _phase(node: Node) -> Path:
-    roles = {each.role for each in node.outputs}
-    reads_gradient = any(each.role == "gradient" for each in node.inputs)
-    if reads_gradient and not node.op.is_gradient_op and "weight" in roles:
-        return ("updates",)
-    return ("gradients",) if "gradient" in roles else ()
+def _phases(outline: Outline, nodes: Sequence[Node]) -> dict[Node, Path]:
+    """The backward pass and the optimizer's ops, with those that only serve it, are groups too."""
+    phases: dict[Node, Path] = {}
+    served: dict[Node | None, set[Path]] = {}
+    for node in reversed(nodes):
+        roles = {each.role for each in node.outputs}
+        reads_gradient = any(each.role == "gradient" for each in node.inputs)
+        updates = (reads_gradient and "weight" in roles) or served.get(node) == {_UPDATES}
+        if updates and not node.op.is_gradient_op:
+            phases[node] = _UPDATES
+        else:
+            phases[node] = _GRADIENTS if "gradient" in roles else ()
+        for value in node.inputs:
+            served.setdefault(outline.maker(value), set()).add(phases[node])
+    return phases
 
 
 def _by_scope(members: Sequence[Member]) -> list["Group | Member"]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.ir.origin import source_line_of
 from netgraph.monitor._findings import Finding
 from netgraph.monitor._history import History
 from netgraph.monitor._report.groups import Group, grouped
@@ -112,7 +113,7 @@ def _op_data(node: Node) -> dict[str, Any]:
         "inputs": [each.number for each in node.inputs],
         "outputs": [each.number for each in node.outputs],
     }
-    notes = {"name": node.op.name, "source": node.op.debug_info.strip()[-300:]}
+    notes = {"name": node.op.name, "source": source_line_of(node.op)}
     return data | {key: text for key, text in notes.items() if text}
 
 

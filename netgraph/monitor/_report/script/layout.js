@@ -3,11 +3,12 @@
 import { textWidth } from "./dom.js";
 import { counted, shapeText, shortened } from "./format.js";
 import { ancestors } from "./model.js";
+import { LANE_WIDTH, alongMargin, clearSide, squared } from "./routes.js";
 
 export const TITLE_HEIGHT = 24;
 const PADDING = 12,
   LETTERS = 34,
-  MOST_PORTS = 6;
+  MOST_PORTS = 6, MOST_BRANCHES = 4, MOST_LANES = 6;
 
 /** The two lines on a closed box. */
 export function captionOf(box) {
@@ -62,33 +63,74 @@ function sized(box, isOpen) {
   return { box, width, height: 36 };
 }
 
+/** One edge for each pair of boxes, with the links that it stands for. */
+function edgesOf(group, isOpen) {
+  const bySource = new Map();
+  const inOrder = group.children.slice(1).map((target, at) => ({ source: group.children[at], target }));
+  for (const link of group.run.hasGraph ? [...portLinks(group, isOpen), ...group.links] : inOrder) {
+    const { source, target } = link;
+    if (!bySource.has(source)) bySource.set(source, new Map());
+    const byTarget = bySource.get(source);
+    if (!byTarget.has(target)) byTarget.set(target, { source, target, links: [] });
+    if (link.op) byTarget.get(target).links.push(link);
+  }
+  return [...bySource.values()].map((byTarget) => [...byTarget.values()]);
+}
+
+/** Runs dagre, which gives each edge its `points` and each of `nodes` its top left corner. */
+function placeNodes(nodes, edges) {
+  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 16, edgesep: 12, ranksep: 26 });
+  const ids = new Map([...nodes.keys()].map((box, at) => [box, `n${at}`]));
+  for (const [box, node] of nodes) graph.setNode(ids.get(box), node);
+  for (const edge of edges) graph.setEdge(ids.get(edge.source), ids.get(edge.target), edge);
+  if (nodes.size) dagre.layout(graph);
+  for (const node of nodes.values()) Object.assign(node, { x: node.x - node.width / 2, y: node.y - node.height / 2 });
+  for (const edge of edges) {
+    edge.points = squared(edge.points.map(({ x, y }) => [x, y]), nodes.get(edge.source), nodes.get(edge.target));
+  }
+  return { width: 0, height: 0, ...graph.graph() };
+}
+
+/**
+ * What every layer reads, such as a mask, would bend a stack of layers into a staircase. Such a fan of
+ * edges shares one lane in the margin instead, if it can get there without passing behind a box.
+ */
+function placeWithLanes(nodes, fans) {
+  const edges = fans.flat();
+  const placers = new Set(fans.flatMap((fan) => (fan.length > MOST_BRANCHES ? fan.slice(0, 1) : fan)));
+  const placed = new Set([...placers].map((edge) => edge.target));
+  const lanes = fans
+    .map((fan) => fan.filter((edge) => !placers.has(edge) && placed.has(edge.target)))
+    .filter((lane) => lane.length);
+  const inLanes = new Set(lanes.flat());
+  const size = placeNodes(nodes, edges.filter((edge) => !inLanes.has(edge)));
+  const sides = lanes.map((lane) =>
+    clearSide([lane[0].source, ...lane.map((edge) => edge.target)].map((box) => nodes.get(box)), [...nodes.values()]),
+  );
+  if (sides.includes(0) || lanes.length > MOST_LANES) return { ...placeNodes(nodes, edges), margin: 0 };
+  lanes.forEach((lane, at) => {
+    const x = (sides[at] > 0 ? size.width : 0) + sides[at] * LANE_WIDTH * (at + 2);
+    for (const edge of lane) {
+      edge.points = alongMargin(nodes.get(edge.source), nodes.get(edge.target), sides[at], x, at + 1);
+    }
+  });
+  return { ...size, margin: lanes.length && LANE_WIDTH * (lanes.length + 1) };
+}
+
 /** An open group with its `placed` children and its `edges`, relative to its top left corner. */
 function arrange(group, isOpen) {
-  const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 16, edgesep: 12, ranksep: 24 });
-  const links = [...portLinks(group, isOpen), ...group.links];
-  const boxes = [...new Set([...group.children, ...links.map((link) => link.source)])];
-  const ids = new Map(boxes.map((box, at) => [box, `n${at}`]));
-  for (const box of boxes) graph.setNode(ids.get(box), sized(box, isOpen));
-  for (const link of links) {
-    const ends = [ids.get(link.source), ids.get(link.target)];
-    if (!graph.hasEdge(...ends)) graph.setEdge(...ends, { links: [] });
-    graph.edge(...ends).links.push(link);
-  }
-  if (!group.run.hasGraph) {
-    boxes.slice(1).forEach((box, at) => graph.setEdge(ids.get(boxes[at]), ids.get(box), { links: [] }));
-  }
-  if (boxes.length) dagre.layout(graph);
-  const { width: inner = 0, height = 0 } = graph.graph();
-  const width = Math.max(inner, textWidth(shortened(group.label, 60), "600 12px") + 16) + 2 * PADDING;
-  const left = (width - inner) / 2,
-    top = PADDING + (group.parent ? TITLE_HEIGHT : 0);
-  const placed = boxes.map((box) => graph.node(ids.get(box)));
-  for (const each of placed) {
-    Object.assign(each, { x: left + each.x - each.width / 2, y: top + each.y - each.height / 2 });
-  }
-  const edges = graph.edges().map((ends) => graph.edge(ends));
-  for (const edge of edges) edge.points = edge.points.map(({ x, y }) => [left + x, top + y]);
-  return { box: group, width, height: top + height + PADDING, placed, edges };
+  const fans = edgesOf(group, isOpen);
+  const boxes = new Set([...group.children, ...fans.map((fan) => fan[0].source)]);
+  const nodes = new Map([...boxes].map((box) => [box, sized(box, isOpen)]));
+  const inner = placeWithLanes(nodes, fans);
+  const titleWidth = textWidth(shortened(group.label, 60), "600 12px") + 16;
+  const width = Math.max(inner.width + 2 * inner.margin, titleWidth) + 2 * PADDING;
+  const left = (width - inner.width) / 2;
+  const top = PADDING + (group.parent ? TITLE_HEIGHT : 0);
+  const [placed, edges] = [[...nodes.values()], fans.flat()];
+  for (const node of placed) Object.assign(node, { x: left + node.x, y: top + node.y });
+  for (const edge of edges) edge.points = edge.points.map(([x, y]) => [left + x, top + y]);
+  return { box: group, width, height: top + inner.height + PADDING, placed, edges };
 }
 
 export function layOut(run, openPaths) {

@@ -2,6 +2,8 @@
 
 export const GRAVITY = ["unwatched", "healthy", "note", "affected", "fault"];
 
+const MOST_INPUTS = 6;
+
 export const greatest = (numbers, start = -Infinity) => numbers.reduce((a, b) => (b > a ? b : a), start);
 export const least = (numbers, start = Infinity) => numbers.reduce((a, b) => (b < a ? b : a), start);
 export const known = (number) => number !== null && number !== undefined;
@@ -12,6 +14,8 @@ export function ancestors(box) {
   for (let group = box.parent; group; group = group.parent) found.push(group);
   return found;
 }
+
+const sharedGroup = (boxes) => ancestors(boxes[0]).find((group) => boxes.every((box) => ancestors(box).includes(group)));
 
 function linkValues(run) {
   for (const value of run.values) {
@@ -47,17 +51,18 @@ function linkBoxes(run) {
     }
     return box;
   };
-  for (const value of run.values) {
-    const isInput = value.role === "input" && !value.maker;
-    if (isInput && value.readers.some((op) => known(op.group))) {
-      // A net with hundreds of inputs would crowd its root.
-      const home =
-        run.groups[value.readers.length === 1 && run.ops.length > 2000 ? value.readers[0].group : 0];
+  for (const op of run.ops.filter((each) => known(each.group))) op.parent = run.groups[op.group];
+  const inputs = run.values.filter((value) => value.role === "input" && !value.maker && value.readers.some((op) => op.parent));
+  const boxesAt = new Map(inputs.map((value) => [value.readers.find((op) => op.parent), []]));
+  for (const value of inputs) boxesAt.get(value.readers.find((op) => op.parent)).push(value);
+  for (const op of run.ops.filter((each) => each.parent)) {
+    for (const value of boxesAt.get(op) ?? []) {
+      // Many inputs, such as a decoder's past keys, would crowd the root, so they stay by their readers.
+      const isMinor = inputs.length > MOST_INPUTS || op.parent.label === "updates";
+      const home = isMinor ? sharedGroup(value.readers.filter((each) => each.parent)) : run.groups[0];
       value.box = adopt({ input: value, label: value.label }, home);
     }
-  }
-  for (const op of run.ops.filter((each) => known(each.group))) {
-    adopt(op, run.groups[op.group]);
+    adopt(op, op.parent);
     for (const group of ancestors(op)) group.size += 1;
   }
   for (const value of run.values) {
@@ -86,14 +91,14 @@ export function loadRun(run, number) {
   return run;
 }
 
-/** Where a reader would start: at the first finding, or else at the largest error or the last result. */
+/** Where a reader would start: at the first finding, or else at the largest error, the loss or the first layer. */
 export function firstChoice(run) {
   if (run.roots[0]?.isFault || (run.roots.length && run.has.error)) return run.roots[0].value;
   if (run.has.error) return run.listed.reduce((a, b) => ((b.error ?? 0) > (a.error ?? 0) ? b : a));
   const shown = run.listed.filter((value) => value.box && value.role === "activation");
-  const forward = shown.filter((value) => value.readers.length && value.rms && value.maker?.inputs.length);
-  const loss = run.hasSteps && forward.findLast((value) => /loss/i.test(value.label));
-  return loss || forward[0] || shown[0] || run.listed[0] || run.values[0];
+  const loss = run.hasSteps && shown.find((value) => /loss/i.test(value.label));
+  const layer = shown.find((value) => value.maker?.inputs.some((input) => input.role === "weight") && value.std);
+  return loss || layer || shown[0] || run.listed[0] || run.values[0];
 }
 
 /** For a value that is folded away, the box of the nearest op that it leads to. */

@@ -1,16 +1,18 @@
 // A blob's L2 norm over the steps, in every run that has it.
 
 import { runTone, themed } from "./colour.js";
-import { html } from "./dom.js";
+import { html, offer } from "./dom.js";
 import { figure, periodText, whole } from "./format.js";
 import { greatest, known } from "./model.js";
 import { addPlot, periodAt, stepScale, stretchesOf } from "./plot.js";
 import { sizeScale } from "./scales.js";
-import { state } from "./state.js";
+import { state, update } from "./state.js";
 
-/** The whole run, or the close-up if that is chosen and there is one. */
-export function trackOf({ history }) {
-  const span = history[state.span] ? state.span : "whole";
+const SPANS = [["whole", "whole run"], ["closeUp", "close-up"]];
+
+/** `wanted` is "whole" for the run, or "closeUp" for the single samples that were kept, if any were. */
+export function trackOf({ history }, wanted) {
+  const span = history[wanted] ? wanted : "whole";
   return { periods: history.timeline[span], low: history[span].high, ...history[span] };
 }
 
@@ -51,7 +53,7 @@ function columnsFor({ periods, low, high }, scale) {
 }
 
 export function addNorms(parent, peers) {
-  const tracks = peers.map(trackOf),
+  const tracks = peers.map((peer) => trackOf(peer, state.span)),
     colours = peers.map(({ run }) => themed(runTone(run)));
   const y = sizeScale(tracks.flatMap(({ low, high }) => [...low, ...high]));
   const x = stepScale(tracks.map(({ periods }) => periods));
@@ -62,8 +64,10 @@ export function addNorms(parent, peers) {
   addPlot(parent, {
     name: "norms",
     caption: [
-      html("b", {}, `L2 norm over the steps${y.isLog ? ", log scale" : ""}`),
-      ...(peers.length > 1 ? peers.map(({ run }) => runKey(run)) : []),
+      html("b", {}, `L2 norm${y.isLog ? ", log scale" : ""}`),
+      peers.some(({ history }) => history.closeUp) &&
+        offer(html("span", { class: "choice" }), SPANS, state.span, (span) => update({ span })),
+      ...(peers.length > 1 ? [html("span", { class: "keys" }, peers.map(({ run }) => runKey(run)))] : []),
     ],
     height: 160,
     x,

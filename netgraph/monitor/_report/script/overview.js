@@ -2,12 +2,12 @@
 
 import { linkTo } from "./address.js";
 import { clamp, gradient, ramp, themed } from "./colour.js";
-import { byId, html, offer } from "./dom.js";
+import { byId, html } from "./dom.js";
 import { figure, periodText, shortened, whole } from "./format.js";
 import { known } from "./model.js";
 import { mergeHint, normText, runKey, trackOf } from "./norms.js";
 import { addPlot, periodAt, replacePlots, stepScale, stretchesOf } from "./plot.js";
-import { choose, state, update, watch } from "./state.js";
+import { choose, state, watch } from "./state.js";
 
 const DECADES = 6,
   BROKEN = 1000,
@@ -27,13 +27,13 @@ function growthAt(value, { high, notFinite }, at) {
 const weightOf = (growth) => (growth > 1 ? growth + DECADES : Math.abs(growth));
 
 /** Rows that share a line of pixels are drawn mildest first, so that the worst shows. */
-function paintRows(pen, rows) {
+function paintRows(pen, rows, span) {
   const colourAt = growthRamp(),
     red = themed("fault"),
     cells = [],
     stretches = new Map();
   rows.forEach((value, row) => {
-    const track = trackOf(value);
+    const track = trackOf(value, span);
     if (!stretches.has(track.periods)) stretches.set(track.periods, stretchesOf(track.periods));
     stretches.get(track.periods).forEach((stretch, at) => {
       const growth = growthAt(value, track, at);
@@ -54,23 +54,22 @@ function onsetsOf(run) {
   return [...firsts.values()];
 }
 
-function addOverview(parent, run) {
+function addOverview(parent, run, span) {
   const isWanted = (value) => !state.matches || state.matches.has(state.run.byLabel.get(value.label));
   const rows = run.listed.filter(
     (value) => value.history && /float/.test(value.dtype) && isWanted(value) && (value.box || state.matches),
   );
   if (!rows.length) return;
   const rowAt = (place) => rows[clamp(Math.floor(place), 0, rows.length - 1)];
-  const periodLists = [...new Set(rows.map((value) => trackOf(value).periods))];
+  const periodLists = [...new Set(rows.map((value) => trackOf(value, span).periods))];
   const height = clamp(rows.length * 13, 40, TALLEST),
     stride = Math.ceil((13 * rows.length) / height);
-  const letters = parent.clientWidth > 600 ? 28 : 14;
+  const letters = parent.clientWidth > 600 ? 28 : 13;
   const x = { ...stepScale(periodLists), isBare: true };
-  const onsets = onsetsOf(run),
-    rowOf = new Map(rows.map((value, row) => [value, row]));
-  const holder = addPlot(parent, {
+  const rowOf = new Map(rows.map((value, row) => [value, row]));
+  addPlot(parent, {
     name: "overview",
-    caption: state.runs.length > 1 && runKey(run),
+    caption: [state.runs.length > 1 && runKey(run), span === "closeUp" ? "Close-up, sample by sample" : "The whole run"],
     height: height + 40,
     x,
     y: {
@@ -82,7 +81,7 @@ function addOverview(parent, run) {
     },
     hint: mergeHint(periodLists.flat()) || "Point at a cell to read it, and click to select its blob.",
     paint(pen) {
-      paintRows(pen, rows);
+      paintRows(pen, rows, span);
       const chosen = rowOf.get(run.byLabel.get(state.value.label));
       if (known(chosen))
         for (const edge of [chosen, chosen + 1]) pen.block(themed("plot"), x.range, [edge, edge]);
@@ -95,31 +94,35 @@ function addOverview(parent, run) {
     },
     read(step, place) {
       const value = rowAt(place),
-        track = trackOf(value),
+        track = trackOf(value, span),
         at = periodAt(track.periods, step);
       if (at < 0) return value.label;
       return `${value.label}, ${periodText(track.periods[at])}: ${normText(track, at)}; it began at ${figure(value.history.start)}`;
     },
     pick: (_, place) => choose(rowAt(place), "overview"),
   });
-  const firsts = onsets
-    .slice(0, FIRST_NAMED)
-    .flatMap(({ value, kind, step }, at) => [
-      at ? ", then " : "First to go: ",
-      linkTo(value),
-      ` (${kind}, step ${whole(step)})`,
-    ]);
-  if (firsts.length) holder.append(html("p", { class: "first" }, firsts, "."));
+  }
+
+function firstToGo(run) {
+  const firsts = onsetsOf(run).slice(0, FIRST_NAMED).flatMap(({ value, kind, step }, at) => [
+    at ? ", then " : `First to go${state.runs.length > 1 ? ` in ${run.name}` : ""}: `,
+    linkTo(value),
+    ` (${kind}, step ${whole(step)})`,
+  ]);
+  return firsts.length ? [html("p", {}, firsts, ".")] : [];
+}
+
+/** Merged periods cannot tell which went first, so the samples around a fault are shown too. */
+function spansOf(run) {
+  const holdsAFault = ({ closeUp }) =>
+    closeUp.length && run.findings.some(({ isFault, step }) => isFault && step >= closeUp[0][0] && step <= closeUp.at(-1)[1]);
+  return run.timelines.some(holdsAFault) ? ["whole", "closeUp"] : ["whole"];
 }
 
 function drawOverviews() {
   const runs = state.runs.filter((run) => run.hasSteps);
   byId("overview").hidden = !runs.length;
-  const closeUp = state.run.timelines.find((timeline) => timeline.closeUp.length)?.closeUp;
-  const spans = [["whole", "whole run"]];
-  if (closeUp)
-    spans.push(["closeUp", `each sample of steps ${whole(closeUp[0][0])} to ${whole(closeUp.at(-1)[1])}`]);
-  offer(byId("zoom"), spans, state.span, (span) => update({ span }));
+  byId("first-to-go").replaceChildren(...runs.flatMap(firstToGo));
   byId("overview-legend").replaceChildren(
     "L2 norm ÷ its first: 1e-6",
     html("span", { class: "ramp", style: gradient(growthRamp()) }),
@@ -127,11 +130,12 @@ function drawOverviews() {
     html("mark", { class: "fault" }, "not finite"),
   );
   replacePlots(byId("overviews"), () => {
-    const cells = runs.map(() => byId("overviews").appendChild(html("div")));
-    runs.forEach((run, at) => addOverview(cells[at], run));
+    const charts = runs.flatMap((run) => spansOf(run).map((span) => [run, span]));
+    const cells = charts.map(() => byId("overviews").appendChild(html("div")));
+    charts.forEach(([run, span], at) => addOverview(cells[at], run, span));
   });
 }
 
 export function startOverview() {
-  watch(["run", "value", "matches", "span", "theme", "size"], drawOverviews);
+  watch(["run", "value", "matches", "theme", "size"], drawOverviews);
 }

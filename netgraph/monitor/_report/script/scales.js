@@ -43,7 +43,7 @@ function logScale(low, high) {
     from: (place) => 10 ** place,
     range: padded(from, to),
     ticks: (most) => everyNth(from, Math.floor(to), most),
-    labels: (places) => places.map((place) => figure(10 ** place)),
+    labels: (places) => places.map((place) => (Math.abs(place) > 2 ? `1e${place}` : figure(10 ** place))),
   };
 }
 

@@ -62,7 +62,7 @@ function columnsOf(run) {
       (v) => (v.count ? percent(v.zeros, v.count) : ""),
       46,
     ),
-    figureColumn("NaN/inf", notFinite, notFiniteCell, 60),
+    figureColumn("NaN/inf", notFinite, notFiniteCell, 66),
   ];
   // Beside errors or other runs, the figures that matter least make room.
   const isCrowded = run.has.error || others.length;
@@ -145,7 +145,10 @@ function drawRows() {
 
 function listRows() {
   const { run, matches } = state;
-  tableRows = sortedRows(matches ? run.listed.filter((value) => matches.has(value)) : run.listed);
+  const isUsual = (value) => value.box || value.health !== "healthy" || value === state.value;
+  const showsAll = byId("folded").checked;
+  byId("folded-choice").hidden = run.listed.every((value) => value.box);
+  tableRows = sortedRows(run.listed.filter((value) => (matches ? matches.has(value) : showsAll || isUsual(value))));
   [...byId("columns").children].forEach((head, at) => {
     if (tableColumns[at].title !== sorting?.title) head.removeAttribute("aria-sort");
     else head.setAttribute("aria-sort", sorting.sign > 0 ? "ascending" : "descending");
@@ -180,6 +183,7 @@ function onTableKey(event) {
 }
 
 export function startTable() {
+  byId("folded").onchange = listRows;
   byId("table").onscroll = drawRows;
   byId("table").onkeydown = onTableKey;
   watch(["run", "value", "matches", "size"], (changes) => {
@@ -191,7 +195,7 @@ export function startTable() {
         : "";
       drawHead();
     }
-    if ("run" in changes || "matches" in changes) listRows();
+    if ("run" in changes || "matches" in changes || !tableRows.includes(state.value)) listRows();
     if (!isUpdate) scrollToSelection(changes.from === "keys");
   });
 }
