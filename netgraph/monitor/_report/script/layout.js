@@ -8,7 +8,9 @@ import { LANE_WIDTH, alongMargin, clearSide, squared } from "./routes.js";
 export const TITLE_HEIGHT = 24;
 const PADDING = 12,
   LETTERS = 34,
-  MOST_PORTS = 6, MOST_BRANCHES = 4, MOST_LANES = 6;
+  MOST_PORTS = 6,
+  MOST_BRANCHES = 4,
+  MOST_LANES = 6;
 
 /** The two lines on a closed box. */
 export function captionOf(box) {
@@ -84,9 +86,14 @@ function placeNodes(nodes, edges) {
   for (const [box, node] of nodes) graph.setNode(ids.get(box), node);
   for (const edge of edges) graph.setEdge(ids.get(edge.source), ids.get(edge.target), edge);
   if (nodes.size) dagre.layout(graph);
-  for (const node of nodes.values()) Object.assign(node, { x: node.x - node.width / 2, y: node.y - node.height / 2 });
+  for (const node of nodes.values())
+    Object.assign(node, { x: node.x - node.width / 2, y: node.y - node.height / 2 });
   for (const edge of edges) {
-    edge.points = squared(edge.points.map(({ x, y }) => [x, y]), nodes.get(edge.source), nodes.get(edge.target));
+    edge.points = squared(
+      edge.points.map(({ x, y }) => [x, y]),
+      nodes.get(edge.source),
+      nodes.get(edge.target),
+    );
   }
   return { width: 0, height: 0, ...graph.graph() };
 }
@@ -103,9 +110,15 @@ function placeWithLanes(nodes, fans) {
     .map((fan) => fan.filter((edge) => !placers.has(edge) && placed.has(edge.target)))
     .filter((lane) => lane.length);
   const inLanes = new Set(lanes.flat());
-  const size = placeNodes(nodes, edges.filter((edge) => !inLanes.has(edge)));
+  const size = placeNodes(
+    nodes,
+    edges.filter((edge) => !inLanes.has(edge)),
+  );
   const sides = lanes.map((lane) =>
-    clearSide([lane[0].source, ...lane.map((edge) => edge.target)].map((box) => nodes.get(box)), [...nodes.values()]),
+    clearSide(
+      [lane[0].source, ...lane.map((edge) => edge.target)].map((box) => nodes.get(box)),
+      [...nodes.values()],
+    ),
   );
   if (sides.includes(0) || lanes.length > MOST_LANES) return { ...placeNodes(nodes, edges), margin: 0 };
   lanes.forEach((lane, at) => {

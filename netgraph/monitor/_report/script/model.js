@@ -15,7 +15,8 @@ export function ancestors(box) {
   return found;
 }
 
-const sharedGroup = (boxes) => ancestors(boxes[0]).find((group) => boxes.every((box) => ancestors(box).includes(group)));
+const sharedGroup = (boxes) =>
+  ancestors(boxes[0]).find((group) => boxes.every((box) => ancestors(box).includes(group)));
 
 function linkValues(run) {
   for (const value of run.values) {
@@ -52,7 +53,9 @@ function linkBoxes(run) {
     return box;
   };
   for (const op of run.ops.filter((each) => known(each.group))) op.parent = run.groups[op.group];
-  const inputs = run.values.filter((value) => value.role === "input" && !value.maker && value.readers.some((op) => op.parent));
+  const inputs = run.values.filter(
+    (value) => value.role === "input" && !value.maker && value.readers.some((op) => op.parent),
+  );
   const boxesAt = new Map(inputs.map((value) => [value.readers.find((op) => op.parent), []]));
   for (const value of inputs) boxesAt.get(value.readers.find((op) => op.parent)).push(value);
   for (const op of run.ops.filter((each) => each.parent)) {
@@ -97,7 +100,9 @@ export function firstChoice(run) {
   if (run.has.error) return run.listed.reduce((a, b) => ((b.error ?? 0) > (a.error ?? 0) ? b : a));
   const shown = run.listed.filter((value) => value.box && value.role === "activation");
   const loss = run.hasSteps && shown.find((value) => /loss/i.test(value.label));
-  const layer = shown.find((value) => value.maker?.inputs.some((input) => input.role === "weight") && value.std);
+  const layer = shown.find(
+    (value) => value.maker?.inputs.some((input) => input.role === "weight") && value.std,
+  );
   return loss || layer || shown[0] || run.listed[0] || run.values[0];
 }
 

@@ -8,7 +8,10 @@ import { addPlot, periodAt, stepScale, stretchesOf } from "./plot.js";
 import { sizeScale } from "./scales.js";
 import { state, update } from "./state.js";
 
-const SPANS = [["whole", "whole run"], ["closeUp", "close-up"]];
+const SPANS = [
+  ["whole", "whole run"],
+  ["closeUp", "close-up"],
+];
 
 /** `wanted` is "whole" for the run, or "closeUp" for the single samples that were kept, if any were. */
 export function trackOf({ history }, wanted) {
@@ -67,7 +70,15 @@ export function addNorms(parent, peers) {
       html("b", {}, `L2 norm${y.isLog ? ", log scale" : ""}`),
       peers.some(({ history }) => history.closeUp) &&
         offer(html("span", { class: "choice" }), SPANS, state.span, (span) => update({ span })),
-      ...(peers.length > 1 ? [html("span", { class: "keys" }, peers.map(({ run }) => runKey(run)))] : []),
+      ...(peers.length > 1
+        ? [
+            html(
+              "span",
+              { class: "keys" },
+              peers.map(({ run }) => runKey(run)),
+            ),
+          ]
+        : []),
     ],
     height: 160,
     x,

@@ -69,7 +69,10 @@ function addOverview(parent, run, span) {
   const rowOf = new Map(rows.map((value, row) => [value, row]));
   addPlot(parent, {
     name: "overview",
-    caption: [state.runs.length > 1 && runKey(run), span === "closeUp" ? "Close-up, sample by sample" : "The whole run"],
+    caption: [
+      state.runs.length > 1 && runKey(run),
+      span === "closeUp" ? "Close-up, sample by sample" : "The whole run",
+    ],
     height: height + 40,
     x,
     y: {
@@ -101,21 +104,24 @@ function addOverview(parent, run, span) {
     },
     pick: (_, place) => choose(rowAt(place), "overview"),
   });
-  }
+}
 
 function firstToGo(run) {
-  const firsts = onsetsOf(run).slice(0, FIRST_NAMED).flatMap(({ value, kind, step }, at) => [
-    at ? ", then " : `First to go${state.runs.length > 1 ? ` in ${run.name}` : ""}: `,
-    linkTo(value),
-    ` (${kind}, step ${whole(step)})`,
-  ]);
+  const firsts = onsetsOf(run)
+    .slice(0, FIRST_NAMED)
+    .flatMap(({ value, kind, step }, at) => [
+      at ? ", then " : `First to go${state.runs.length > 1 ? ` in ${run.name}` : ""}: `,
+      linkTo(value),
+      ` (${kind}, step ${whole(step)})`,
+    ]);
   return firsts.length ? [html("p", {}, firsts, ".")] : [];
 }
 
 /** Merged periods cannot tell which went first, so the samples around a fault are shown too. */
 function spansOf(run) {
   const holdsAFault = ({ closeUp }) =>
-    closeUp.length && run.findings.some(({ isFault, step }) => isFault && step >= closeUp[0][0] && step <= closeUp.at(-1)[1]);
+    closeUp.length &&
+    run.findings.some(({ isFault, step }) => isFault && step >= closeUp[0][0] && step <= closeUp.at(-1)[1]);
   return run.timelines.some(holdsAFault) ? ["whole", "closeUp"] : ["whole"];
 }
 

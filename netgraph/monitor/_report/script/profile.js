@@ -17,7 +17,11 @@ function measuresOf({ run, role }) {
     );
     return { title: names.map(([, words]) => words).join(" and "), names, values: run.listed };
   }
-  const isLike = (value) => value.role === role && value.box && /float/.test(value.dtype) && (role === "weight" || value.box.parent.label !== "updates");
+  const isLike = (value) =>
+    value.role === role &&
+    value.box &&
+    /float/.test(value.dtype) &&
+    (role === "weight" || value.box.parent.label !== "updates");
   // A healthy attention mask would flatten the rest.
   const values = run.listed.filter(
     (value) => isLike(value) && !(value.rms > MASK_SIZE && value.health === "healthy"),

@@ -22,15 +22,28 @@ export function squared(points, source, target) {
 /** The side, -1 or 1, on which nothing lies between any of `ends` and the margin, or else 0. */
 export function clearSide(ends, boxes) {
   const middle = (box) => box.y + box.height / 2;
-  const hides = (box, end, side) => (box.x - end.x) * side > 0 && Math.abs(middle(box) - middle(end)) <= box.height / 2;
+  const hides = (box, end, side) =>
+    (box.x - end.x) * side > 0 && Math.abs(middle(box) - middle(end)) <= box.height / 2;
   return [-1, 1].find((side) => !ends.some((end) => boxes.some((box) => hides(box, end, side)))) ?? 0;
 }
 
 /** Out of the source's side, along the margin at `x`, and into the target's side. */
 export function alongMargin(source, target, side, x, lane) {
-  const at = (box) => [box.x + (side > 0 ? box.width : 0), box.y + Math.min(box.height / 2, 18) + ((lane % 3) - 1) * 7];
+  const at = (box) => [
+    box.x + (side > 0 ? box.width : 0),
+    box.y + Math.min(box.height / 2, 18) + ((lane % 3) - 1) * 7,
+  ];
   const [start, end] = [at(source), at(target)];
   const turn = CORNER * Math.sign(end[1] - start[1]);
   const inner = x - side * 4;
-  return [start, [inner, start[1]], [x, start[1]], [x, start[1] + turn], [x, end[1] - turn], [x, end[1]], [inner, end[1]], end];
+  return [
+    start,
+    [inner, start[1]],
+    [x, start[1]],
+    [x, start[1] + turn],
+    [x, end[1] - turn],
+    [x, end[1]],
+    [inner, end[1]],
+    end,
+  ];
 }

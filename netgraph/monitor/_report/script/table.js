@@ -148,7 +148,9 @@ function listRows() {
   const isUsual = (value) => value.box || value.health !== "healthy" || value === state.value;
   const showsAll = byId("folded").checked;
   byId("folded-choice").hidden = run.listed.every((value) => value.box);
-  tableRows = sortedRows(run.listed.filter((value) => (matches ? matches.has(value) : showsAll || isUsual(value))));
+  tableRows = sortedRows(
+    run.listed.filter((value) => (matches ? matches.has(value) : showsAll || isUsual(value))),
+  );
   [...byId("columns").children].forEach((head, at) => {
     if (tableColumns[at].title !== sorting?.title) head.removeAttribute("aria-sort");
     else head.setAttribute("aria-sort", sorting.sign > 0 ? "ascending" : "descending");
