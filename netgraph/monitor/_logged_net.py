@@ -25,6 +25,7 @@ def _drop_tensors(net: NetDef) -> None:
 def encode_net(net: NetDef) -> str:
     light = NetDef()
     light.CopyFrom(net)
+    del light.arg[:]  # such as the outline of an ONNX model
     _drop_tensors(light)
     return base64.b64encode(zlib.compress(light.SerializeToString())).decode()
 

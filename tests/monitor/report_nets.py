@@ -113,3 +113,9 @@ def as_first_released(log, path):
     early = ({name: line[name] for name in kept.split() if name in line} for line in lines)
     path.write_text("".join(json.dumps(line) + "\n" for line in early))
     return path
+
+
+def data_of(page):
+    """The runs that a page's script is given."""
+    text = page.read_text("utf-8").partition('<script id="data" type="application/json">')[2]
+    return json.loads(text.partition("</script>")[0])["runs"]

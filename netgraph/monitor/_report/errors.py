@@ -66,6 +66,7 @@ def write_error_report(
 
     run = Run(net_map, [], findings)
     run.summary = f"{len(run.outline.nodes):,} ops, {len(measured):,} compared values"
+    run.verdict = "No faults" if measured else "Nothing was compared"
     run.summary += f", {summary}" if summary else ""
     for place, value in run.outline.by_place.items():
         value.errors, value.statistics = measured.get(place, {}), (statistics or {}).get(place)

@@ -40,7 +40,10 @@ def _finding(finding: Finding, run: Run, run_number: int) -> str:
         for words in consequences_in_words(finding)
     )
     health, place = "fault" if finding.is_fault else "note", _place(finding, run, run_number)
-    return f'<li class="{health}">{place}<p>{escape(finding.message)}</p>{folded}</li>'
+    position = finding.position and f"First at {finding.position}"
+    facts = " · ".join(map(str, filter(None, (position, finding.sample, finding.built_at))))
+    text = f"<p>{escape(finding.message)}</p>" + f"<small>{escape(facts)}</small>" * bool(facts)
+    return f'<li class="{health}">{place}{text}{folded}</li>'
 
 
 def _findings(run: Run, run_number: int) -> str:
@@ -49,10 +52,9 @@ def _findings(run: Run, run_number: int) -> str:
     notes = [_finding(each, run, run_number) for each in run.findings if not each.is_fault]
     if faults:
         headline = f'<mark class="fault">{len(faults):,} fault{"s" * (len(faults) > 1)}</mark>'
-    elif any(each.is_listed for each in run.outline.values):
-        headline = '<mark class="healthy">No faults</mark>'
     else:
-        headline = '<mark class="unwatched">Nothing was sampled</mark>'
+        health = "healthy" if run.verdict == "No faults" else "unwatched"
+        headline = f'<mark class="{health}">{escape(run.verdict)}</mark>'
     lists = f"<ul>{''.join(faults or notes)}</ul>"
     if faults and notes:
         count = f"{len(notes):,} note{'s' * (len(notes) > 1)}"

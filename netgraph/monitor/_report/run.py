@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.origin import source_line_of
-from netgraph.monitor._findings import Finding
+from netgraph.monitor._findings import Finding, verdict
 from netgraph.monitor._history import History
 from netgraph.monitor._report.groups import Group, grouped
 from netgraph.monitor._report.outline import Node, Outline, Value
@@ -31,7 +31,7 @@ class Run:
         has_graph: bool = True,
     ) -> None:
         self.name, self.findings, self.has_graph = name or net.name or "net", findings, has_graph
-        self.outline = Outline(net, series)
+        self.outline, self.verdict = Outline(net, series), verdict(net, series)
         self.summary = f"{len(self.outline.nodes):,} ops, {len(series):,} watched values"
         self.summary += _samples_in_words(series)
         for root in reversed(findings):  # the gravest comes first, and has the last word
@@ -123,6 +123,8 @@ def _value_data(value: Value) -> dict[str, Any]:
         data |= {"health": value.health, "verdict": value.verdict}
     if value.series:
         data |= {"shape": value.series.shape, "dtype": value.series.dtype.name}
+        shares = {"updateRatio": value.series.update_ratio, "clipped": value.series.clipped}
+        data |= {name: rounded(share) for name, share in shares.items() if share is not None}
     if value.statistics:
         data |= _figures(value.statistics) | {"l2": rounded(latest_norm(value))}
     # An infinite error is the worst, so it must stay apart from one that is unknown.

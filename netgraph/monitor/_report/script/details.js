@@ -30,6 +30,8 @@ function figuresOf(value) {
       ["infinite", whole(value.infs), value.infs],
     );
   }
+  if (known(value.updateRatio)) terms.push(["update ÷ size", figure(value.updateRatio, 2)]);
+  if (known(value.clipped)) terms.push(["clipped", percent(value.clipped, 1)]);
   if (!terms.length) return html("p", {}, html("small", {}, "It was not measured."));
   const entries = terms.map(([term, text, isBad]) =>
     html("div", {}, html("dt", {}, term), html("dd", { class: isBad ? "bad" : undefined }, text)),

@@ -124,6 +124,7 @@ function addColumns(parent, value, scale, caption) {
     paint(pen) {
       const shade = ramp(themed("page"), themed(runTone(value.run))),
         [floor, top] = scale.range;
+      pen.findings(faultsAround(value));
       stretchesOf(periods).forEach((stretch, at) => {
         if (known(history.mins[at]))
           pen.block(shade(0.2), stretch, [history.mins[at], history.maxes[at]].map(scale.to));
@@ -133,7 +134,6 @@ function addColumns(parent, value, scale, caption) {
         });
         if (notFinite?.[at]) pen.block(themed("fault"), stretch, [top - (top - floor) * 0.04, top]);
       });
-      pen.findings(faultsAround(value));
     },
     read(step, place) {
       const at = periodAt(periods, step);

@@ -3,7 +3,7 @@
 export function figure(value, digits = 3) {
   if (value === null || value === undefined || Number.isNaN(value)) return "–";
   if (!Number.isFinite(value)) return value > 0 ? "inf" : "-inf";
-  const size = Math.abs(value);
+  const size = Math.abs(value.toPrecision(digits));
   if (size && (size >= 1e5 || size < 1e-3)) {
     return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
   }

@@ -9,20 +9,24 @@ import { ancestors, nearestBox } from "./model.js";
 import { choose, state, watch } from "./state.js";
 
 const READABLE = 0.8,
-  FEW_OPS = 14;
+  FEW_OPS = 14,
+  BEND = 12;
 
 const openPaths = new Set();
 /** Each box on screen, with its element and its place in the scene. */
 const drawn = new Map();
 let camera, sceneArea, drawnEdges, colouringName, colouring, currentBox;
 
-function curve([first, ...rest]) {
-  const middle = (a, b) => [(a[0] + b[0]) / 2, (a[1] + b[1]) / 2];
-  const bends = rest.slice(0, -1).map((point, at) => {
-    const end = at === rest.length - 2 ? rest.at(-1) : middle(point, rest[at + 1]);
-    return `Q${point} ${end}`;
-  });
-  return `M${first}${bends.join("")}`;
+/** Corners are rounded only a little, so that an edge stays where the layout cleared room for it. */
+function curve(points) {
+  const toward = ([x, y], [otherX, otherY]) => {
+    const share = Math.min(BEND / Math.hypot(otherX - x, otherY - y), 0.5);
+    return [x + (otherX - x) * share, y + (otherY - y) * share];
+  };
+  const bends = points
+    .slice(1, -1)
+    .map((point, at) => `L${toward(point, points[at])}Q${point} ${toward(point, points[at + 2])}`);
+  return `M${points[0]}${bends.join("")}L${points.at(-1)}`;
 }
 
 function closedShapes({ box, width, height }) {

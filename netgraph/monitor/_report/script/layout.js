@@ -16,7 +16,7 @@ const PADDING = 12,
 export function captionOf(box) {
   if (box.children) return [`▸ ${shortened(box.label, LETTERS)}`, counted(box.size, "op")];
   if (box.input) return [shortened(box.label, LETTERS), shapeText(box.input) || "input"];
-  const saysOnlyItsType = !box.label || box.label === box.type;
+  const saysOnlyItsType = !box.label || (box.outputs[0].shape && box.label.replace(/_\d+$/, "") === box.type);
   return [
     shortened(box.type, LETTERS),
     shortened(saysOnlyItsType ? shapeText(box.outputs[0]) : box.label, LETTERS),
@@ -47,12 +47,18 @@ function connect(run) {
   run.isConnected = true;
 }
 
+/** Without the scope that it shares with the group, and without an exporter's suffix. */
+function portLabel({ label }, group) {
+  const scope = [group, ...ancestors(group)].find(({ path }) => label.startsWith(`${path}/`));
+  return shortened(label.slice(scope ? scope.path.length + 1 : 0).replace(/_output_0$/, ""), 30);
+}
+
 /** A port names a value that enters an open group, since its edge ends at the group's border. */
 function portLinks(group, isOpen) {
   const ports = new Map();
   const links = group.entries.filter(({ target }) => !isOpen(target));
   for (const { value } of links) {
-    ports.set(value, { port: value, label: shortened(value.label, 26), values: [value] });
+    ports.set(value, { port: value, label: portLabel(value, group), values: [value] });
   }
   return ports.size > MOST_PORTS ? [] : links.map((link) => ({ ...link, source: ports.get(link.value) }));
 }

@@ -84,7 +84,7 @@ export function loadRun(run, number) {
   run.listed = run.values.filter((value) => value.health !== "unwatched");
   run.byLabel = new Map(run.values.map((value) => [value.label, value]));
   run.has = Object.fromEntries(
-    ["count", "error", "localError", "cosine", "snr"].map((name) => [
+    ["count", "error", "localError", "cosine", "snr", "updateRatio", "clipped"].map((name) => [
       name,
       run.listed.some((value) => name in value),
     ]),

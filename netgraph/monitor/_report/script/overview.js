@@ -1,10 +1,10 @@
-// Every layer against the steps, coloured by how far its L2 norm has moved since the start.
+// Every layer against the steps, coloured by how far its L2 norm has moved since early in the run.
 
 import { linkTo } from "./address.js";
 import { clamp, gradient, ramp, themed } from "./colour.js";
 import { byId, html } from "./dom.js";
 import { figure, periodText, shortened, whole } from "./format.js";
-import { known } from "./model.js";
+import { known, least } from "./model.js";
 import { mergeHint, normText, runKey, trackOf } from "./norms.js";
 import { addPlot, periodAt, replacePlots, stepScale, stretchesOf } from "./plot.js";
 import { choose, state, watch } from "./state.js";
@@ -17,10 +17,18 @@ const DECADES = 6,
 const growthRamp = () => ramp("#2f6fb5", "#8fb8de", themed("panel"), "#f2b84b", "#d9641e");
 const growthShare = (decades) => 0.5 + 0.5 * Math.sign(decades) * (Math.abs(decades) / DECADES) ** 0.7;
 
+/** The median of the first quarter of the periods before any fault. A bias starts near zero. */
+function earlySize({ history, run }) {
+  const trouble = least(run.roots.filter((each) => each.isFault).map((each) => each.step));
+  const calm = history.whole.high.filter((norm, at) => norm > 0 && history.timeline.whole[at][1] < trouble);
+  const early = calm.slice(0, Math.floor(calm.length / 4)).sort((a, b) => a - b);
+  return early[Math.floor(early.length / 2)] ?? history.start;
+}
+
 /** Powers of ten. Growth outweighs shrinking, and a fault that is not finite outweighs both. */
 function growthAt(value, { high, notFinite }, at) {
   if (notFinite?.[at] && value.health !== "healthy") return BROKEN;
-  const { start } = value.history;
+  const start = (value.earlySize ??= earlySize(value));
   return known(high[at]) && start ? clamp(Math.log10(high[at] / start), -DECADES, DECADES) : 0;
 }
 
@@ -100,7 +108,7 @@ function addOverview(parent, run, span) {
         track = trackOf(value, span),
         at = periodAt(track.periods, step);
       if (at < 0) return value.label;
-      return `${value.label}, ${periodText(track.periods[at])}: ${normText(track, at)}; it began at ${figure(value.history.start)}`;
+      return `${value.label}, ${periodText(track.periods[at])}: ${normText(track, at)}; early on, ${figure(earlySize(value))}`;
     },
     pick: (_, place) => choose(rowAt(place), "overview"),
   });
@@ -130,7 +138,7 @@ function drawOverviews() {
   byId("overview").hidden = !runs.length;
   byId("first-to-go").replaceChildren(...runs.flatMap(firstToGo));
   byId("overview-legend").replaceChildren(
-    "L2 norm ÷ its first: 1e-6",
+    "L2 norm ÷ its early size: 1e-6",
     html("span", { class: "ramp", style: gradient(growthRamp()) }),
     "1e6",
     html("mark", { class: "fault" }, "not finite"),

@@ -112,9 +112,10 @@ class Pen {
       const x = Math.round(this.x(step)),
         text = `${kind}, ${whole(step)}`,
         { width } = context.measureText(text);
-      context.fillStyle = themed("ink");
+      Object.assign(context, { fillStyle: themed("ink"), globalAlpha: 0.6 });
       for (let y = -3 * pixel; y < area.height; y += 6 * pixel)
         context.fillRect(x, area.top + y, pixel, 3 * pixel);
+      context.globalAlpha = 1;
       const fits = (left) =>
         taken.every(([from, to]) => left > to + 6 * pixel || left + width + 6 * pixel < from);
       const left = [x - width / 2, x, x - width]

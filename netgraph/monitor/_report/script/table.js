@@ -56,6 +56,24 @@ function columnsOf(run) {
     ...others.map((other) =>
       figureColumn(`L2 ${other.name}`, (value) => other.byLabel.get(value.label)?.l2, undefined, 70),
     ),
+    ...(run.has.updateRatio
+      ? [
+          figureColumn(
+            "update",
+            (value) => value.updateRatio,
+            (v) => figure(v.updateRatio, 2),
+          ),
+        ]
+      : []),
+    ...(run.has.clipped
+      ? [
+          figureColumn(
+            "clipped",
+            (v) => v.clipped,
+            (v) => (known(v.clipped) ? percent(v.clipped, 1) : ""),
+          ),
+        ]
+      : []),
     figureColumn(
       "zeros",
       (value) => value.zeros / value.count,
@@ -64,8 +82,8 @@ function columnsOf(run) {
     ),
     figureColumn("NaN/inf", notFinite, notFiniteCell, 66),
   ];
-  // Beside errors or other runs, the figures that matter least make room.
-  const isCrowded = run.has.error || others.length;
+  // Beside further columns, the figures that matter least make room.
+  const isCrowded = run.has.error || others.length || run.has.updateRatio || run.has.clipped;
   const dropped = run.has.error ? ["mean", "std", "L2 norm", "zeros"] : ["mean"];
   return [
     { title: "blob", key: (value) => value.label, cell: nameCell },
@@ -193,7 +211,7 @@ export function startTable() {
     if ("run" in changes) {
       tableColumns = columnsOf(state.run);
       byId("table-note").textContent = state.run.hasSteps
-        ? "The L2 norm is of the last sample, and the rest of all samples."
+        ? "L2 norm and update are of the last sample, and the rest of all."
         : "";
       drawHead();
     }
