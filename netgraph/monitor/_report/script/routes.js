@@ -34,16 +34,5 @@ export function alongMargin(source, target, side, x, lane) {
     box.y + Math.min(box.height / 2, 18) + ((lane % 3) - 1) * 7,
   ];
   const [start, end] = [at(source), at(target)];
-  const turn = CORNER * Math.sign(end[1] - start[1]);
-  const inner = x - side * 4;
-  return [
-    start,
-    [inner, start[1]],
-    [x, start[1]],
-    [x, start[1] + turn],
-    [x, end[1] - turn],
-    [x, end[1]],
-    [inner, end[1]],
-    end,
-  ];
+  return [start, [x, start[1]], [x, end[1]], end];
 }
