@@ -26,7 +26,9 @@ _FORMAT = 1
 _DTYPES = {dtype.name: dtype for dtype in CODE_OF_DTYPE}
 _SPECIAL = ("zeros", "nans", "positive_infs", "negative_infs")
 _ASIDES = ("before", "update", "clipping")
-_HEAD_BYTES = 1 << 16
+_ASIDES = ("before", "update", "clipping")
+"""Fields of a line that hold records of their own."""
+_END_BYTES = 1 << 16
 
 
 def _moments(fields: Line) -> list[float]:
@@ -40,6 +42,8 @@ def _moments(fields: Line) -> list[float]:
 def _buckets(line: Line) -> np.ndarray:
     """The outer edges are the extremes, so a bucket is told by its middle."""
     edges = np.array(line["edges"], float)
+    if len(edges[1:]) != len(line["counts"]):
+        raise ValueError("its edges do not fit its counts")
     middles = np.clip(edges[:-1] / 2 + edges[1:] / 2, -3e38, 3e38).astype(np.float32)
     buckets = middles.view(np.uint32) >> summary.BUCKET_SHIFT
     return np.bincount(buckets, line["counts"], summary.BUCKETS)
@@ -67,7 +71,7 @@ class Replay:
 
     def _restart(self) -> None:
         self._offset = self._line_number = 0
-        self._head = b""
+        self._end = b""
         self._monitor: Monitor | None = None
         self._stand_in: StandIn | None = None
         self._places: dict[str, tuple[tuple[str, ...], int]] = {}
@@ -83,19 +87,24 @@ class Replay:
         try:
             with open(self.path, "rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                is_replaced = size < self._offset or file.read(len(self._head)) != self._head
+                is_replaced = self._end_so_far(file) != self._end
                 if is_replaced or (self._stand_in and size > self._offset):
                     self._restart()
                 start = self._offset
                 self._read(file, size)
-                file.seek(0)
-                self._head = file.read(min(self._offset, _HEAD_BYTES))
+                self._end = self._end_so_far(file)
                 return is_replaced or self._offset > start
         except OSError as error:
             raise FileError(f"Cannot read {self.path}: {error.strerror or error}.") from None
         except FileError:
             self._restart()
             raise
+
+    def _end_so_far(self, file: IO[bytes]) -> bytes:
+        """The last bytes that were read. If they change, another run has taken the file."""
+        return os.pread(
+            file.fileno(), min(self._offset, _END_BYTES), max(self._offset - _END_BYTES, 0)
+        )
 
     def _read(self, file: IO[bytes], size: int) -> None:
         with self._blaming_the_line():
@@ -108,6 +117,10 @@ class Replay:
                 self._offset = self._line_number = 0
             for line in self._samples(file, size):
                 self._take(line)
+                for name in () if self._stand_in else line.keys() & _ASIDES:
+                    self._take(
+                        {key: line.get(key) for key in ("step", "rank", "sample")} | line[name]
+                    )
 
     @contextlib.contextmanager
     def _blaming_the_line(self) -> Iterator[None]:

@@ -49,7 +49,11 @@ def test_a_log_of_the_first_release_gives_the_same_figures(diverged, tmp_path):
 def test_blobs_that_are_sampled_on_different_steps(tmp_path, is_early):
     net, log = core.Net("rhythms"), tmp_path / "log.jsonl"
     net.Relu("x", "x").Scale([], "y", scale=2.0)
-    for modifier in (WatchBlobs("x", 2, per_channel=True), WatchBlobs("y", 3, histogram=False), LogBlobs("y")):
+    for modifier in (
+        WatchBlobs("x", 2, per_channel=True),
+        WatchBlobs("y", 3, histogram=False),
+        LogBlobs("y"),
+    ):
         modifier(net)
     workspace.FeedBlob("x", np.float32([[3, 4]]))
     workspace.CreateNet(net)

@@ -99,7 +99,9 @@ def test_a_merged_period_keeps_its_peak_beside_a_nan(tmp_path):
     workspace.CreateNet(net)
     with Monitor(net, report=tmp_path / "r.html"):
         for step in range(200):
-            workspace.FeedBlob("x", np.float32({101: [2e15, 0], 102: [np.nan, 1]}.get(step, [3, 4])))
+            workspace.FeedBlob(
+                "x", np.float32({101: [2e15, 0], 102: [np.nan, 1]}.get(step, [3, 4]))
+            )
             workspace.RunNet(net)
     (data,) = data_of(tmp_path / "r.html")
     history, (timeline,) = data["values"][0]["history"], data["timelines"]
@@ -116,7 +118,9 @@ def test_differences_become_errors_and_a_root_cause(tmp_path):
     (data,) = data_of(tmp_path / "r.html")
     compared = [each for each in data["values"] if "error" in each]
     assert [each["health"] for each in compared] == ["healthy", "fault", "affected"]
-    assert [each["error"] for each in compared] == pytest.approx([d.error for d in differences], 1e-4)
+    assert [each["error"] for each in compared] == pytest.approx(
+        [d.error for d in differences], 1e-4
+    )
     assert "kept &lt;b&gt;" in (tmp_path / "r.html").read_text("utf-8")
 
 
