@@ -50,7 +50,8 @@ def constant_of(node: NodeProto) -> TensorProto | None:
 
 
 def subgraphs_of(node: NodeProto) -> list[GraphProto]:
-    return [each.g for each in node.attribute if each.HasField("g")]
+    attributes = node.attribute
+    return [each.g for each in attributes if each.HasField("g")] if attributes else []
 
 
 def given_to(graph: GraphProto) -> list[str]:

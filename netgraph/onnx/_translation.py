@@ -1,6 +1,6 @@
 """The net that an import has built so far, and what it knows about each blob."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, element_name, tensor_part
 from netgraph.proto import OperatorDef
 
 _EXACT_AS_FILLS = (FLOAT32, INT32, INT64, BOOL)
+_MOST_ELEMENTS_IN_A_KEY = 64
 
 
 Problem = tuple[str, str]
@@ -34,7 +35,7 @@ class Translation:
         self.types: dict[str, onnx.TypeProto] = {}
         self.unusable: dict[str, str] = {}
         """The blobs of a type that netgraph's ops do not take, and that type."""
-        self._op_count = 0
+        self._op_count, self._made = 0, dict[Hashable, bytes]()
 
     def refuse(self, what: str, where: str) -> None:
         self.problems.append((what, where))
@@ -58,20 +59,62 @@ class Translation:
         self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], name: str, **args: Any
     ) -> None:
         """Arguments that are None are left out. Raises NetError if the op refuses one."""
-        op = OperatorDef(type=op_type, input=inputs, output=outputs, name=name or None)
-        op.arg.extend(make_argument(key, value) for key, value in args.items() if value is not None)
-        parse_operator(op)
-        self.ops.append(op)
-        self._op_count += 1
-        if self._op_count > settings.max_ops:
-            raise LimitError(f"The model has over {settings.max_ops:,} ops (NETGRAPH_MAX_OPS).")
+        args = {key: value for key, value in args.items() if value is not None}
+        is_in_place, plain = not set(inputs).isdisjoint(outputs), _plain(list(args.values()))
+        key = (
+            None
+            if is_in_place or plain is None
+            else (op_type, len(inputs), len(outputs), *args, plain)
+        )
+
+        def checked() -> OperatorDef:
+            arguments = [make_argument(*each) for each in args.items()]
+            op = OperatorDef(type=op_type, input=inputs, output=outputs, arg=arguments)
+            parse_operator(op)
+            return op
+
+        self._append(key, checked, inputs, outputs, name)
 
     def add_constant(self, blob: str, array: np.ndarray, name: str) -> None:
         self.constants[blob] = array
         if array.dtype in _EXACT_AS_FILLS:
-            (fill,) = init_net_for({blob: array}).op
-            fill.name = name
-            self.ops.append(fill)
+            self._append(_plain(array), lambda: init_net_for({blob: array}).op[0], [], [blob], name)
         else:
             args = {"shape": array.shape, "dtype": CODE_OF_DTYPE[array.dtype]}
             self.add_op("Constant", [], [blob], name, data=array.tobytes(), **args)
+
+    def _append(
+        self,
+        key: Hashable,
+        make: Callable[[], OperatorDef],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        name: str,
+    ) -> None:
+        """Layers repeat, so an op is made and checked once for each key, and then copied."""
+        self._op_count += 1
+        if self._op_count > settings.max_ops:
+            raise LimitError(f"The model has over {settings.max_ops:,} ops (NETGRAPH_MAX_OPS).")
+        if key in self._made:
+            op = OperatorDef.FromString(self._made[key])
+        else:
+            op = make()
+            del op.input[:], op.output[:]
+            if key is not None:
+                self._made[key] = op.SerializeToString()
+        op.input.extend(inputs)
+        op.output.extend(outputs)
+        if name:
+            op.name = name
+        self.ops.append(op)
+
+
+def _plain(value: Any) -> Hashable:
+    """What tells a small argument from all others. None for a large one, or a message."""
+    if isinstance(value, np.ndarray):
+        is_small = value.size <= _MOST_ELEMENTS_IN_A_KEY and value.dtype != object
+        return (value.dtype, value.shape, value.tobytes()) if is_small else None
+    if isinstance(value, list | tuple):
+        items = tuple(map(_plain, value))
+        return None if None in items else items
+    return repr(value) if isinstance(value, int | float | str) else None
