@@ -157,8 +157,6 @@ class Replay:
             self._offset += len(text)
             if line is not None and line["kind"] in ("norm", "histogram"):
                 yield line
-                shared = {key: line.get(key) for key in ("step", "rank", "sample")}
-                yield from (shared | line[name] for name in _ASIDES if name in line)
 
     def _begin(self, first: Line, lines: Iterator[Line]) -> None:
         if "net" in first:
