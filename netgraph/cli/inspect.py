@@ -9,15 +9,19 @@ from typing import Any
 
 from netgraph._loading.model import load_model
 from netgraph.cli._description import describe
-from netgraph.cli._job import feed_from_options
+from netgraph.cli._job import feed_from_options, load_job
 from netgraph.cli._options import add_job_options, add_json_option
 from netgraph.cli._output import notice, print_json, print_table, printable
 from netgraph.errors import NetError
+from netgraph.runtime.describing import plan_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_options(parser)
     add_json_option(parser)
+    parser.add_argument(
+        "--plan", action="store_true", help="print the optimised graph and the program"
+    )
     parser.add_argument("--summary", action="store_true", help="leave out the list of ops")
 
 
@@ -62,7 +66,20 @@ def _print_totals(found: dict[str, Any]) -> None:
         print(f"{label:<13}{printable(text)}")
 
 
+def _print_plan(args: argparse.Namespace) -> int:
+    job = load_job(args)
+    with job.blaming_inputs():
+        lines = list(plan_lines(job.workspace._create(job.net, job.outputs)))
+    if args.json:
+        print_json({"plan": lines})
+    else:
+        print("\n".join(map(printable, lines)))
+    return 0
+
+
 def main(args: argparse.Namespace) -> int:
+    if args.plan:
+        return _print_plan(args)
     try:
         model = load_model(args.net, args.init, args.seed, strict=False)
     except NetError as error:

@@ -86,7 +86,7 @@ class Computation(AutoDataclass):
 
     # What follows only helps the planner to be fast. The defaults are always correct.
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         """The first output for a few integers that describe shapes, or None to run the kernels.
 
         The arrays hold objects, some of which are `Size`s.

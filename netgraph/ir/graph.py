@@ -64,14 +64,14 @@ def folded(
     op: Computation, inputs: Sequence[Value], outputs: Sequence[TensorType]
 ) -> np.ndarray | None:
     """The one output of an op on the few integers that describe shapes, if it can be had for free."""
-    if len(outputs) != 1 or type(op).fold is Computation.fold:
+    if len(outputs) != 1 or type(op).work_out is Computation.work_out:
         return None
     for each in (*inputs, *outputs):
         if each.dtype not in _FOLDED_DTYPES or varies(*each.shape) or each.size > _MOST_FOLDED:
             return None
     if any(each.contents is None for each in inputs):
         return None
-    result = op.fold([each.known().astype(object) for each in inputs], outputs)
+    result = op.work_out([each.known().astype(object) for each in inputs], outputs)
     return (
         None if result is None else as_array(result, outputs[0].dtype)[0].reshape(outputs[0].shape)
     )

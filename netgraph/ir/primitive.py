@@ -65,8 +65,8 @@ class Opaque(Primitive):
     def view(self, source: Buffer) -> Buffer:
         return self.op.view(source)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
-        return self.op.fold(inputs, outputs)
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+        return self.op.work_out(inputs, outputs)
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> int:
         return self.op.flops(inputs, outputs)

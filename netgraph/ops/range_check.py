@@ -37,7 +37,7 @@ class Checked(Operator):
         emit.check(self.condition, inputs, explain)
         emit.copy(inputs[0], outputs[0])
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         held = fold_formula(trace(self.condition, [outputs[0].dtype]), inputs)
         return inputs[0] if held is not None and held.all() else None
 

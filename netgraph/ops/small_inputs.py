@@ -18,7 +18,7 @@ def contents(tensor: Any) -> np.ndarray:
     return tensor.values() if isinstance(tensor, TensorType) else tensor
 
 
-def _numbers(tensor: Any) -> list[Any]:
+def numbers_in(tensor: Any) -> list[Any]:
     """Like `contents`, but an integer may be a `Size`."""
     return tensor.sizes() if isinstance(tensor, TensorType) else tensor.ravel().tolist()
 
@@ -28,12 +28,12 @@ def integer_list(role: str, tensor: Any, most: int = 1 << 16) -> list[int]:
         tensor.dtype in INTEGERS and tensor.ndim <= 1 and tensor.size <= most,
         f"{role} must be a short list of integers",
     )
-    return _numbers(tensor)
+    return numbers_in(tensor)
 
 
 def one_integer(role: str, tensor: Any) -> int:
     require(tensor.dtype in INTEGERS and tensor.size == 1, f"{role} must be one integer")
-    return _numbers(tensor)[0]
+    return numbers_in(tensor)[0]
 
 
 def distinct_axes(axes: Collection[int], rank: int) -> list[int]:
@@ -50,7 +50,7 @@ def optional_integers(role: str, tensor: Any) -> list[int]:
 
 def one_number(role: str, tensor: Any) -> Any:
     require(tensor.size == 1, f"{role} must be one number, not of shape {list(tensor.shape)}")
-    return _numbers(tensor)[0]
+    return numbers_in(tensor)[0]
 
 
 def ordered_axes(axes: Sequence[int], rank: int) -> list[int]:

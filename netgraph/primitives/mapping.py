@@ -37,7 +37,7 @@ class Map(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.map(self.formula, inputs, outputs, self.flush_denormals)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return fold_formula(self.formula, inputs)
 
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
@@ -68,7 +68,7 @@ class Reduce(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.reduce(self.kind, self.formula, inputs, outputs[0])
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         terms = fold_formula(self.formula, inputs)
         if terms is None or not terms.size or outputs[0].dtype != INT64:
             return None

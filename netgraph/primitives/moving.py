@@ -35,7 +35,7 @@ class View(Primitive):
             return graph.add(self, *x.producer.inputs)
         return None
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return inputs[0]
 
 
@@ -63,9 +63,13 @@ class Permute(Primitive):
         return None
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        emit.copy(inputs[0].transpose(*self.axes), outputs[0])
+        emit.copy(self.shown(inputs[0]), outputs[0])
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def shown(self, x: Buffer) -> Buffer:
+        """The result, as a view of the input."""
+        return x.transpose(*self.axes)
+
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return inputs[0].transpose(self.axes)
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
@@ -91,16 +95,17 @@ class Pick(Primitive):
         return inputs if all(all(map(known_equal, span, (0, n, 1))) for span, n in pairs) else None
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        (x,), (y,) = inputs, outputs
+        emit.copy(self.shown(inputs[0]), outputs[0])
+
+    def shown(self, x: Buffer) -> Buffer:
         pairs = list(zip(self.ranges, x.strides, strict=True))
         strides = [
-            stride if known_equal(span.length, 1) else span.step * stride for span, stride in pairs
+            stride * (1 if known_equal(span.length, 1) else span.step) for span, stride in pairs
         ]
-        emit.copy(
-            x.strided(y.shape, strides, sum(span.start * stride for span, stride in pairs)), y
-        )
+        first = sum(span.start * stride for span, stride in pairs)
+        return x.strided([span.length for span in self.ranges], strides, first)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return inputs[0][
             np.ix_(*(int(start) + int(step) * np.arange(int(n)) for start, n, step in self.ranges))
         ]
@@ -147,7 +152,7 @@ class Concatenate(Primitive):
             if source.memory is not part.memory or source.offset != part.offset:
                 emit.copy(source, part)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return np.concatenate(inputs, self.axis)
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
@@ -175,7 +180,10 @@ class Broadcast(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.copy(inputs[0], outputs[0])
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def shown(self, x: Buffer) -> Buffer:
+        return x.broadcast_to(self.shape)
+
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return np.broadcast_to(inputs[0], self.shape)
 
     def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout | None:
@@ -199,7 +207,7 @@ class Iota(Primitive):
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         emit.for_each(_write_position, self.count, outputs[0], cost=0.3)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return np.arange(self.count)
 
 

@@ -100,7 +100,7 @@ class Take(_Indexing):
         items = y.shape[0] * picks.items_per_outer
         emit.for_each(_take, items, x, indices, y, picks, cost=10 + y.size / items / 2)
 
-    def fold(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
+    def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return np.take_along_axis(inputs[0], inputs[1].astype(np.int64)[..., None], 1)
 
 

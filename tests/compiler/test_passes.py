@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from netgraph import core, workspace
 from tests.compiler.layers import Layers
-from tests.nets import assert_close, noise, reference, run
+from tests.nets import assert_close, kernels_of, noise, reference, run
 
 ONE_INPUT = ["conv", "pointwise", "depthwise", "bn", "scale", "shift", "relu", "pool"]
 
@@ -86,3 +86,20 @@ def test_data_far_from_zero_is_centred_before_it_is_scaled():
     feeds = {"mean": np.float32([1e6, 1e6]), "scale": np.float32([0.3, 0.7])}
     feeds["x"] = feeds["mean"] + np.float32([[1, 2], [3, 4]])
     assert_close(run(net, feeds, ["y"]), reference(net, feeds, ["y"]))
+
+
+def test_a_root_of_a_convolution_of_zeros_is_zero():
+    x, w = np.abs(noise(1, 64, 28, 28)), np.abs(noise(64, 64, 3, 3))
+    x[..., 13:] = 0
+    net = core.Net("root")
+    net.Sqrt(net.Conv(["x", "w"], "c", kernel=3, pad=1), "y")
+    net.Sqrt(net.Relu(net.Conv(["x", "w"], kernel=3, pad=1)), "clamped")
+    assert not run(net, {"x": x, "w": w}, ["y"])[0][..., 14:].any()
+    assert "winograd" in kernels_of(net, {"x": x, "w": w}, ["clamped"])
+
+
+def test_folding_keeps_a_cancellation():
+    x, net = np.float32([1.7e9 + 128 * k for k in range(4)]), core.Net("times")
+    net.Mul([net.Add([net.Mul(["x", "a"]), "b"]), "c"], "y")
+    feeds = {"x": x, "a": np.float32([1]), "b": np.float32([-1.7e9]), "c": np.float32([1 / 300])}
+    assert_close(run(net, feeds, ["y"]), [(x + feeds["b"]) * feeds["c"]])

@@ -3,24 +3,40 @@
 from collections.abc import Collection
 
 from netgraph._settings import settings
-from netgraph.compiler.passes import affine, bands, fusion, integers, layout
+from netgraph.compiler.passes import (
+    affine,
+    attention,
+    bands,
+    fusion,
+    integers,
+    layer_norm,
+    layout,
+    winograd,
+)
 from netgraph.compiler.passes.dead_code import remove_dead_code
 from netgraph.compiler.passes.rewriting import Rewriter, Rule
 from netgraph.ir.graph import Graph
 
 RULES: tuple[Rule, ...] = (
+    # Patterns first, while the graph is still as it was written.
+    attention.fuse_attention,
+    layer_norm.fuse_layer_norms,
+    # Then transposes and views move out of the way, so that what can fuse is side by side.
     layout.sink_transposes,
     integers.multiply_integers,
     layout.share_transposes,
     layout.sink_views,
+    # Scales go into weights before fusion would put them into formulas.
     affine.merge_lines,
     affine.scale_weights,
     integers.absorb_maps,
     fusion.fuse_maps,
     integers.absorb_remaining_maps,
     fusion.fuse_epilogues,
+    # These turn on what each layer has become.
     layout.multiply_channels_first,
     fusion.fuse_prologues,
+    winograd.spare_exact_zeros,
     bands.split_into_bands,
 )
 
@@ -28,7 +44,14 @@ RULES: tuple[Rule, ...] = (
 def optimize(graph: Graph, changing: Collection[str], threads: int = 1) -> None:
     """`changing` names the blobs that are not to be taken for weights."""
     remove_dead_code(graph)
+    rewriter = Rewriter(graph, changing, threads)
     for rule in RULES if settings.optimize and len(graph.nodes) > 1 else ():
-        Rewriter(graph, changing, threads).run(rule)
-        if settings.guard:
-            graph.verify()
+        try:
+            rewriter.run(rule)
+            if settings.guard:
+                graph.verify()
+        except Exception as error:
+            error.add_note(
+                f"In the pass {rule.__name__}. NETGRAPH_OPTIMIZE=0 turns the passes off."
+            )
+            raise

@@ -82,6 +82,10 @@ def _apply(rewriter: Rewriter, x: Value, scale: Value | None, shift: Value | Non
     return elementwise(rewriter.graph, lambda a, b: a + b, x, shift) if shift else x
 
 
+def _is_a_layers_sum(x: Value) -> bool:
+    return bool(x.producer and isinstance(x.producer.op, Convolution | Product))
+
+
 def merge_lines(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     """(x * a + b) * c + d is x * (a * c) + (b * c + d)."""
     outer = _as_line(rewriter, node)
@@ -90,8 +94,9 @@ def merge_lines(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     if not (outer and found and inner):
         return None
     (x, (a, b)), (c, d) = inner, outer[1]
-    # Data is centred exactly by x - mean, which x * c - mean * c is not. A layer's sum is not exact.
-    if c and not a and not (x.producer and isinstance(x.producer.op, Convolution | Product)):
+    # x * a + b can cancel exactly, as in centring, which x * (a * c) + b * c does not. A layer's
+    # sum is not exact anyway.
+    if c and b and not _is_a_layers_sum(x):
         return None
     rewriter.absorb(found[0])
     return [

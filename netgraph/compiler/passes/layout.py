@@ -25,7 +25,7 @@ def _order(value: Value) -> Shape | None:
 def sink_transposes(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     graph, op = rewriter.graph, node.op
     if isinstance(op, Permute | View):
-        return graph.add(op, *node.inputs)
+        return op.expand(graph, node.inputs)
     orders = [_order(value) for value in node.inputs]
     if not any(orders):
         return None
@@ -86,7 +86,7 @@ def sink_views(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     """Do elementwise work in the shape that its input was made in, so that the two can fuse."""
     graph = rewriter.graph
     if isinstance(node.op, View):
-        return graph.add(node.op, *node.inputs)
+        return node.op.expand(graph, node.inputs)
     if not isinstance(node.op, Map) or not node.outputs[0].size:
         return None
     whole = node.outputs[0].shape

@@ -19,17 +19,29 @@ class Rewriter:
     """Offers each node to a rule, in order. Nodes that a rule made needless are removed at the end."""
 
     def __init__(self, graph: Graph, changing: Collection[str], threads: int = 1) -> None:
-        self.graph, self.uses, self.threads = graph, graph.use_counts(), threads
-        self.sole_reader = {v: n for n in graph.nodes for v in n.inputs if self.uses[v] == 1}
-        self.static = static_values(graph, changing)
+        self.graph, self.threads, self._changing = graph, threads, changing
         self.inputs = set(graph.inputs.values())
-        self.memo: dict[Any, Value] = {}
+        self._survey()
+
+    def _survey(self) -> None:
+        graph = self.graph
+        self.uses = graph.use_counts()
+        self.sole_reader = {v: n for n in graph.nodes for v in n.inputs if self.uses[v] == 1}
+        self.static = static_values(graph, self._changing)
+        self._stale = False
 
     def run(self, rule: Rule) -> None:
+        if self._stale:
+            self._survey()
+        self.memo: dict[Any, Any] = {}
+        """For the rule's own use."""
         graph, replaced = self.graph, dict[Value, Value]()
+        self.nodes = graph.nodes
+        """As they were before this rule."""
         nodes, graph.nodes = graph.nodes, []
         for node in nodes:
-            node.inputs = [replaced.get(value, value) for value in node.inputs]
+            if replaced:
+                node.inputs = [replaced.get(value, value) for value in node.inputs]
             graph.origins, before = node.origins, len(graph.nodes)
             outputs = rule(self, node)
             if outputs is None:
@@ -42,8 +54,12 @@ class Rewriter:
             for old, new in zip(node.outputs, outputs, strict=False):
                 replaced[old] = new
                 self.uses[new] += self.uses[old]
-        graph.outputs = {name: replaced.get(value, value) for name, value in graph.outputs.items()}
-        remove_dead_code(graph)
+        self._stale = graph.nodes != nodes
+        if self._stale:
+            graph.outputs = {
+                name: replaced.get(value, value) for name, value in graph.outputs.items()
+            }
+            remove_dead_code(graph)
 
     def private(self, value: Value, kind: type[Kind], reads: int = 1) -> tuple[Node, Kind] | None:
         """The node of this kind that makes `value` and nothing else, if only the caller reads it."""

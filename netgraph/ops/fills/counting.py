@@ -32,7 +32,7 @@ from netgraph.ops.fills.base import Fill
 from netgraph.ops.range_check import in_range
 from netgraph.ops.sample_tensors import integers
 from netgraph.ops.shaping.slicing import cut
-from netgraph.ops.small_inputs import contents, int64, one_integer, one_number
+from netgraph.ops.small_inputs import int64, numbers_in, one_integer, one_number
 from netgraph.primitives import elementwise, iota, reshape
 
 
@@ -52,7 +52,7 @@ class Range(Operator):
         """The start, the step and the count."""
         dtype = common_dtype(inputs, NUMBERS)
         require(all(each.size == 1 for each in inputs), "each input must be one number")
-        given = [contents(each).item() for each in inputs]
+        given = [numbers_in(each)[0] for each in inputs]
         start, stop, step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
         require(step != 0, "the step cannot be 0")
         if dtype not in FLOATS:
