@@ -9,7 +9,7 @@ from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Node, Value
 from netgraph.ir.origin import NO_OP
-from netgraph.ir.sizes import same, same_shape
+from netgraph.ir.sizes import known_equal, same_shape
 
 
 def _whole(memory: Memory, value: Value) -> Buffer:
@@ -135,7 +135,7 @@ class Placement:
             if settings.optimize:
                 candidates += [each.memory for each in inputs if self._is_scratch(each.memory)]
         for memory in candidates:
-            if is_free(memory) and same(memory.nbytes, value.nbytes):
+            if is_free(memory) and known_equal(memory.nbytes, value.nbytes):
                 return _whole(memory, value)
         return _whole(Memory(value.nbytes), value)
 

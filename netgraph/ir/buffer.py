@@ -109,11 +109,11 @@ class Buffer(TensorType):
         for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
             if runs and same(runs[-1][0] * runs[-1][1], stride):
                 runs[-1][0] *= extent
-            elif extent > 1:
+            elif varies(extent) or extent > 1:
                 runs.append([extent, stride])
         strides = []
         for extent in reversed(shape):
-            if runs[0][0] == 1 and len(runs) > 1:
+            if known_equal(runs[0][0], 1) and len(runs) > 1:
                 runs.pop(0)
             if not same(runs[0][0] % extent, 0):
                 return None

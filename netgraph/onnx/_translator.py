@@ -20,7 +20,6 @@ from netgraph.ir.origin import OnnxNode
 from netgraph.ir.pruning import STAND_IN
 from netgraph.onnx._control import NESTING_CONVERTERS, Body
 from netgraph.onnx._fallback import fall_back
-from netgraph.onnx._fusion import fuse_layer_norms
 from netgraph.onnx._graphs import (
     constant_of,
     domain_of,
@@ -116,7 +115,6 @@ class Translator:
         for output in graph.output:
             self._scope.blob(output.name)
         translation.ops = [op for part in self.parts for op in part.ops]
-        fuse_layer_norms(translation)
 
     def again(self, part: Part, opset: int) -> Part:
         """What the same node would become in another opset. Raises FileError if it is not valid."""

@@ -26,6 +26,10 @@ def _scramble(bits: Any) -> Any:
     return bits ^ (bits >> 15)
 
 
+def _write_row_start(row: int, starts: Any) -> None:
+    starts[row] = row * _ROW
+
+
 class RandomMask(Operator):
     """False with probability `ratio`. An element's draw follows from the key and its position."""
 
@@ -44,10 +48,11 @@ class RandomMask(Operator):
 
         # Positions come from a row's start plus a column, which lets the hash run in vectors.
         mask, key = outputs[0].flat(), emit.random_key().reinterpret([2], np.uint32)
-        rows, rest = divmod(mask.size, _ROW)
-        starts = emit.constant(np.arange(rows + 1)[:, None] * _ROW, np.uint32)
+        rows = (mask.size - 1) // _ROW  # the last row has what is left, and is never empty
+        starts = emit.temporary((rows + 1, 1), np.uint32)
+        emit.for_each(_write_row_start, rows + 1, starts)
         columns = emit.constant(np.arange(_ROW), np.uint32)
-        whole = mask[: rows * _ROW].reshape(rows, _ROW)
+        whole, rest = mask.strided((rows, _ROW), (_ROW, 1)), mask.size - rows * _ROW
         emit.map(keep, [starts[:rows], columns, key[0], key[1]], [whole])
         emit.map(keep, [starts[rows], columns[:rest], key[0], key[1]], [mask[rows * _ROW :]])
 

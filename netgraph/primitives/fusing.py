@@ -7,6 +7,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
 from netgraph.ir.formula import Formula
 from netgraph.ir.primitive import Primitive
+from netgraph.ir.sizes import estimate
 from netgraph.ir.types import TensorType
 
 Tensor = TypeVar("Tensor", bound=TensorType)
@@ -43,12 +44,12 @@ class Fusing(Primitive):
         return False
 
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
-        size = self.infer(inputs)[0].size
+        size = estimate(self.infer(inputs)[0].size)
         own, after, _ = self.split(inputs)
         residuals = [
             len(own) + at
             for at, each in enumerate(after)
-            if each.size == size and each.size > each.shape[-1]
+            if estimate(each.size) == size > estimate(each.shape[-1])
         ]
         return [at for at in range(1, len(inputs)) if at not in residuals]
 

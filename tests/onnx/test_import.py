@@ -10,6 +10,7 @@ import netgraph
 from netgraph import FileError, InputError, LimitError, NetError, workspace
 from netgraph.ir.declarations import declared_inputs
 from netgraph.onnx import backend, import_model, onnxruntime_blobs
+from tests.nets import kernels_of
 from tests.onnx.models import assert_agrees, assert_close, floats, onnx, parse
 
 DENSE = """(float[batch, 4] x) => (float[batch, 3] y) {
@@ -50,7 +51,7 @@ def test_names_weights_and_free_axes_survive_saving(tmp_path):
 def test_a_decomposed_layer_norm_is_fused_and_stays_watchable(axis, fused):
     model = parse(LAYER_NORM.replace("AXIS", axis), 11, gamma=floats(8), beta=floats(8, seed=1))
     net, inputs = import_model(model), {"x": floats(2, 5, 8)}
-    assert (net.Proto().op[-1].type == "LayerNorm") == fused
+    assert ("layer_norm" in kernels_of(net, inputs, ["y"])) == fused
     workspace.FeedBlob("x", inputs["x"])
     workspace.RunNetOnce(net)
     for name, expected in onnxruntime_blobs(model, inputs).items():

@@ -11,6 +11,7 @@ from netgraph.compiler.passes import (
     integers,
     layer_norm,
     layout,
+    statistics,
     winograd,
 )
 from netgraph.compiler.passes.dead_code import remove_dead_code
@@ -18,7 +19,8 @@ from netgraph.compiler.passes.rewriting import Rewriter, Rule
 from netgraph.ir.graph import Graph
 
 RULES: tuple[Rule, ...] = (
-    # Patterns first, while the graph is still as it was written.
+    statistics.share_tallies,
+    # Patterns come early, while the graph is still as it was written.
     attention.fuse_attention,
     layer_norm.fuse_layer_norms,
     # Then transposes and views move out of the way, so that what can fuse is side by side.
@@ -26,6 +28,7 @@ RULES: tuple[Rule, ...] = (
     integers.multiply_integers,
     layout.share_transposes,
     layout.sink_views,
+    statistics.tally_with_relu,
     # Scales go into weights before fusion would put them into formulas.
     affine.merge_lines,
     affine.scale_weights,

@@ -46,7 +46,12 @@ def _seen(value: Value, shape: Shape, scaled: bool = False) -> _Seen:
     """The value in this shape, as a view of something as far upstream as can be."""
     value = without_views(value)
     node, inner = value.producer, None
-    if node and isinstance(node.op, Permute) and _swaps_last_axes(node.op.axes) and same_shape(value.shape[-2:], shape[-2:]):
+    if (
+        node
+        and isinstance(node.op, Permute)
+        and _swaps_last_axes(node.op.axes)
+        and same_shape(value.shape[-2:], shape[-2:])
+    ):
         inner = _seen(node.inputs[0], (*shape[:-2], shape[-1], shape[-2]), scaled)
         return inner._replace(view=inner.view.T)
     if node and isinstance(node.op, Permute | Pick | Broadcast):
@@ -80,7 +85,10 @@ def _ways_to_split(batch: Shape, values: Value) -> Iterator[Shape]:
     """Where heads share keys and values, those were repeated along an axis of their own."""
     repeated = without_views(values)
     is_repeated = repeated.producer and isinstance(repeated.producer.op, Broadcast)
-    if is_repeated and same_shape((math.prod(repeated.shape[:-2]), *repeated.shape[-2:]), (math.prod(batch), *values.shape[-2:])):
+    if is_repeated and same_shape(
+        (math.prod(repeated.shape[:-2]), *repeated.shape[-2:]),
+        (math.prod(batch), *values.shape[-2:]),
+    ):
         yield repeated.shape[:-2]
     yield batch
 

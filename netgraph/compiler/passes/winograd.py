@@ -32,7 +32,9 @@ def _is_square(formula: Formula, step: Any) -> bool:
     if step.op != "mul":
         return False
     left, right = step.operands
-    return left == right or (formula.steps[left].op == "mul" and right in formula.steps[left].operands)
+    return left == right or (
+        formula.steps[left].op == "mul" and right in formula.steps[left].operands
+    )
 
 
 def _delicate_inputs(formula: Formula, results_matter: bool) -> set[int]:

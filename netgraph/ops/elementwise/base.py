@@ -50,7 +50,7 @@ def interpret(function: ScalarFunction, *arrays: np.ndarray) -> np.ndarray:
 
 def same_shapes(inputs: Sequence[TensorType]) -> Sequence[Shape]:
     shapes = [each.shape for each in inputs]
-    require(len(set(shapes)) == 1, "the inputs must have the same shape")
+    require(all(each == shapes[0] for each in shapes), "the inputs must have the same shape")
     return shapes
 
 

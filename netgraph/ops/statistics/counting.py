@@ -9,6 +9,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import cast, where
 from netgraph.ir.formula import ScalarFunction
+from netgraph.ir.sizes import larger, smaller
 from netgraph.ir.types import INT32, INT64, ceil_div
 from netgraph.kernels.jit import inline
 from netgraph.kernels.lanes import I32, call
@@ -60,7 +61,7 @@ def count_codes(
 def count_values(emit: Emitter, codes: Buffer, counts: Buffer) -> None:
     """`counts[c]` = how many of the contiguous integers are c."""
     buckets = counts.size
-    parts = max(1, min(codes.size // _CODES_PER_PART, _MOST_PARTIAL_COUNTS // buckets))
+    parts = larger(1, smaller(codes.size // _CODES_PER_PART, _MOST_PARTIAL_COUNTS // buckets))
     length, tables = ceil_div(codes.size, parts), emit.temporary([parts, buckets], INT64)
     emit.for_each(
         _count_part, parts, codes, codes.size, length, tables, buckets, cost=length + buckets

@@ -11,12 +11,14 @@ from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import bitcast, cast, is_finite, maximum, minimum, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Relayout
-from netgraph.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, Shape, TensorType
+from netgraph.ir.sizes import varies
+from netgraph.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, Shape, TensorType
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.counting import count_codes, count_values
 from netgraph.ops.statistics.measure_cpu import measure_float32
 from netgraph.ops.statistics.summary import BUCKET_SHIFT, BUCKETS, HEADER, MOMENTS, Header
+from netgraph.primitives import concatenate, elementwise
 
 
 def _bucket(x: Any) -> Any:
@@ -100,19 +102,24 @@ def _measure_bytes(emit: Emitter, x: Buffer, result: Buffer) -> None:
         )
 
 
-class Measure(Operator):
-    """The record of `summary`. `header` describes the tensor as the net declares it."""
+class Tally(Operator):
+    """The statistics of `summary`, without a header.
 
-    header: Header
+    If `rectified`, also those of max(X, 0), and then that itself, from the same trip through memory.
+    """
+
+    buckets: int
     channel_axis: int | None = None
+    rectified: bool = False
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         channels = 0 if self.channel_axis is None else inputs[0].shape[self.channel_axis]
-        return [TensorType([HEADER + MOMENTS * (1 + channels) + self.header.buckets], FLOAT64)]
+        statistics = TensorType([MOMENTS * (1 + channels) + self.buckets], FLOAT64)
+        return [statistics, statistics, inputs[0].like()] if self.rectified else [statistics]
 
     def bind_with(self, whole: Any, emit: Emitter, x: Buffer, output: Buffer) -> None:
         """`whole` is like `measure_portably`, which it replaces for float32."""
-        channels_at = HEADER + MOMENTS + self.header.buckets
+        channels_at = MOMENTS + self.buckets
         with emit.ahead(x):
             ahead = emit.preparing and not output.memory.static
             record = emit.temporary(output.shape, FLOAT64) if ahead else output
@@ -120,8 +127,7 @@ class Measure(Operator):
                 whole = _measure_bytes
             elif (x := _as_float(emit, x)).dtype != FLOAT32:
                 whole = measure_portably
-            emit.copy(emit.constant(self.header.encode()), record[:HEADER])
-            whole(emit, x, record[HEADER:channels_at])
+            whole(emit, x, record[:channels_at])
             if self.channel_axis is not None:
                 rows = record[channels_at:].reshape(x.shape[self.channel_axis], MOMENTS)
                 _fold_moments(emit, x, self.channel_axis, rows)
@@ -132,6 +138,8 @@ class Measure(Operator):
         self.bind_with(measure_portably, emit, inputs[0], outputs[0])
 
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        if self.rectified:
+            return measure_float32(emit, inputs[0], *outputs)
         self.bind_with(measure_float32, emit, inputs[0], outputs[0])
 
     def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
@@ -140,14 +148,38 @@ class Measure(Operator):
         self.bind_with(measure_cuda.measure_float32, emit, inputs[0], outputs[0])
 
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
-        return (0,)
+        return () if self.rectified else (0,)
+
+    def may_overwrite(self, input_index: int, output_index: int) -> bool:
+        return output_index == 2
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
-        return True
+        return not self.rectified
 
     def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout:
         moved = None if self.channel_axis is None else axes.index(self.channel_axis)
-        return Relayout(dataclasses.replace(self, channel_axis=moved), outputs=())
+        return Relayout(dataclasses.replace(self, channel_axis=moved), outputs=(2,))
+
+
+class Measure(Operator):
+    """The record of `summary`. `header` describes the tensor as the net declares it."""
+
+    header: Header
+    channel_axis: int | None = None
+
+    def _tally(self) -> Tally:
+        return Tally(buckets=self.header.buckets, channel_axis=self.channel_axis)
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        return [TensorType([HEADER + self._tally().infer(inputs)[0].size], FLOAT64)]
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        fields = self.header.fields()
+        if varies(*fields):
+            header = elementwise(graph, lambda n: cast(n, FLOAT64), graph.constant(fields, INT64))
+        else:
+            header = graph.constant(fields, FLOAT64)
+        return [concatenate(graph, [header, graph.apply(self._tally(), *inputs)], 0)]
 
 
 class _WithZeros(Operator):

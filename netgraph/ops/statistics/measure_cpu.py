@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
-from netgraph.ir.expr import cast, fma, where
+from netgraph.ir.expr import fma, is_finite, maximum, where
 from netgraph.ir.types import FLOAT64, ceil_div
 from netgraph.kernels.jit import inline, kernel
 from netgraph.kernels.vector import (
@@ -19,6 +19,7 @@ from netgraph.kernels.vector import (
     like,
     load,
     splat,
+    store,
     traced,
 )
 from netgraph.ops.statistics.counting import BLOCK, WINDOW, tally, tally_scratch, thread_tables
@@ -38,7 +39,7 @@ from netgraph.ops.statistics.summary import (
     ZEROS,
 )
 
-_SMALLEST_PEAK = 1e-12  # in a block of smaller values, float32 squares lose their precision
+_ORDINARY = 2.0**-40, 2.0**40  # beyond these peaks, float32 squares would underflow or overflow
 _FEW = 24  # up to this many values are cheaper to find one by one than with another window
 _MAGNITUDE_BITS = 0x7FFFFFFF
 
@@ -66,7 +67,7 @@ def _absorb(
 
 @inline
 def _measure_one_by_one(
-    x: Pointer, bits: Pointer, size: int, moments: Pointer, counts: Pointer
+    x: Pointer, bits: Pointer, size: int, moments: Pointer, counts: Pointer, buckets: int
 ) -> None:
     """For any values at all, in float64."""
     finite, low, high, centre, total, squares = 0.0, math.inf, -math.inf, 0.0, 0.0, 0.0
@@ -77,7 +78,7 @@ def _measure_one_by_one(
             continue
         if value == 0:
             moments[ZEROS] += 1
-        else:
+        elif buckets:
             counts[np.int64(bits[at]) >> BUCKET_SHIFT] += 1
         centre = centre if finite else value
         low, high = value if value < low else low, value if value > high else high
@@ -91,7 +92,7 @@ def _measure_one_by_one(
 
 @traced
 def _lesser(a: Any, b: Any) -> Any:
-    """One instruction, unlike `minimum`. A NaN shows in the sums anyway."""
+    """One instruction, unlike `minimum`. It gives `b` if `a` is NaN."""
     return where(a < b, a, b)
 
 
@@ -101,9 +102,19 @@ def _greater(a: Any, b: Any) -> Any:
 
 
 @traced
-def _add_sums(total: Any, squares: Any, zeros: Any, x: Any, centre: Any) -> Any:
-    deviation = x - centre
-    return total + deviation, fma(deviation, deviation, squares), zeros + cast(x == 0, np.uint32)
+def _add_sums(total: Any, squares: Any, x: Any, scale: Any, minus_centre: Any) -> Any:
+    deviation = fma(x, scale, minus_centre)
+    return total + deviation, fma(deviation, deviation, squares)
+
+
+@traced
+def _finite_or(x: Any, other: Any) -> Any:
+    return where(is_finite(x), x, other)
+
+
+@traced
+def _count(total: Any, condition: Any) -> Any:
+    return where(condition, total + 1, total)
 
 
 @inline
@@ -130,32 +141,75 @@ def _count_buckets(
 
 
 @inline
-def _measure_vectors(
-    x: Pointer, bits: Pointer, size: int, moments: Pointer, buckets: int, scratch: Any
-) -> bool:
-    """For an even number of vectors. Does nothing and returns False if float32 will not do."""
-    width = lanes(x)
-    low = high = load(x, 0)
-    # Sums are taken about a rough mean, so that a large offset does not drown the spread.
-    centre = like(x, lane_sum(low + load(x, width)) / (2 * width))
-    even = odd = (splat(x, 0), splat(x, 0), splat(bits, 0))
+def _extremes(x: Pointer, bits: Pointer, size: int, moments: Pointer) -> tuple[Any, Any, int]:
+    """Of the finite values. Zeros and infinities are counted into `moments`, and their sum returned."""
+    width, none = lanes(x), splat(bits, 0)
+    low, high, zeros = splat(x, math.inf), splat(x, -math.inf), none
+    other_low, other_high, other_zeros = low, high, none
     for at in range(0, size, 2 * width):
         a, b = load(x, at), load(x, at + width)
-        low, high = _lesser(_lesser(a, b), low), _greater(_greater(a, b), high)
-        even = _add_sums(even[0], even[1], even[2], a, centre)
-        odd = _add_sums(odd[0], odd[1], odd[2], b, centre)
-    least, most = np.float64(lane_min(low)), np.float64(lane_max(high))
-    total, squares = np.float64(lane_sum(even[0] + odd[0])), np.float64(lane_sum(even[1] + odd[1]))
-    zeros = int(lane_sum(even[2] + odd[2]))
-    tiny = zeros < size and least > -_SMALLEST_PEAK and most < _SMALLEST_PEAK
-    if tiny or not squares < math.inf:
-        return False
-    spread = squares - total * total / size
-    _absorb(moments, size, least, most, centre + total / size, spread if spread > 0 else 0.0)
-    moments[ZEROS] += zeros
-    if buckets:
-        _count_buckets(bits, size, size - zeros, least, most, scratch[0], scratch[1])
-    return True
+        low, high, zeros = _lesser(a, low), _greater(a, high), _count(zeros, a == 0)
+        other_low, other_high = _lesser(b, other_low), _greater(b, other_high)
+        other_zeros = _count(other_zeros, b == 0)
+    least, most = lane_min(_lesser(low, other_low)), lane_max(_greater(high, other_high))
+    moments[ZEROS] = lane_sum(zeros + other_zeros)
+    if least == -math.inf or most == math.inf:
+        low, high, above, below = splat(x, math.inf), splat(x, -math.inf), none, none
+        for at in range(0, size, width):
+            a = load(x, at)
+            low, high = (
+                _lesser(_finite_or(a, math.inf), low),
+                _greater(_finite_or(a, -math.inf), high),
+            )
+            above, below = _count(above, a == math.inf), _count(below, a == -math.inf)
+        least, most = lane_min(low), lane_max(high)
+        moments[POSITIVE_INFS], moments[NEGATIVE_INFS] = lane_sum(above), lane_sum(below)
+    return np.float64(least), np.float64(most), int(moments[POSITIVE_INFS] + moments[NEGATIVE_INFS])
+
+
+@inline
+def _measure_vectors(
+    x: Pointer, bits: Pointer, size: int, moments: Pointer, buckets: int, scratch: Any, wary: bool
+) -> bool:
+    """For an even number of vectors. Returns whether some are not finite: the next block is then `wary`."""
+    least, most, infinite = _extremes(x, bits, size, moments)
+    width, peak, factor = lanes(x), max(most, -least), 1.0
+    while 0 < peak * factor < _ORDINARY[0] and factor < 2.0**120:
+        factor *= _ORDINARY[1]
+    while peak * factor > _ORDINARY[1]:
+        factor *= _ORDINARY[0]
+    # Sums are taken about a rough mean, so that a large offset does not drown the spread.
+    scale, some = like(x, factor), like(x, least if least <= most else 0.0)
+    first, second = _finite_or(load(x, 0), some) * scale, _finite_or(load(x, width), some) * scale
+    offset, finite, nothing = -like(x, lane_sum(first + second) / (2 * width)), size, splat(x, 0)
+    even = odd = (nothing, nothing)
+    wary = wary or infinite > 0
+    if not wary:
+        for at in range(0, size, 2 * width):
+            even = _add_sums(even[0], even[1], load(x, at), scale, offset)
+            odd = _add_sums(odd[0], odd[1], load(x, at + width), scale, offset)
+        wary = any_lane(~is_finite(even[1] + odd[1]))
+    if wary:
+        even, odd, counted = (nothing, nothing), (nothing, nothing), splat(bits, 0)
+        for at in range(0, size, width):
+            deviation = fma(load(x, at), scale, offset)
+            good, (total, squares), even = is_finite(deviation), even, odd
+            odd = (
+                where(good, total + deviation, total),
+                where(good, fma(deviation, deviation, squares), squares),
+            )
+            counted = _count(counted, good)
+        finite = int(lane_sum(counted))
+        moments[NANS] = size - finite - infinite
+    if finite:
+        sums, power = np.float64(lane_sum(even[0] + odd[0])), np.float64(lane_sum(even[1] + odd[1]))
+        spread = max(power - sums * sums / finite, 0.0) / factor**2
+        _absorb(moments, finite, least, most, (sums / finite - offset) / factor, spread)
+        if buckets:
+            _count_buckets(
+                bits, size, finite - int(moments[ZEROS]), least, most, scratch[0], scratch[1]
+            )
+    return finite < size
 
 
 @kernel
@@ -168,16 +222,32 @@ def _measure_blocks(
     rows: Pointer,
     buckets: int,
     scratch: Any,
+    rectified: tuple[Pointer, Pointer, int],
 ) -> None:
+    """`rectified` is where max(x, 0) goes, its bits, and how many rows later its moments go, if at all."""
+    wary = False
     for block in range(start, stop):
-        first, moments = block * BLOCK, rows + block * MOMENTS
+        first = block * BLOCK
         length = min(BLOCK, size - first)
         done = length & (-2 * lanes(x))
-        _clear(moments)
-        if done and not _measure_vectors(x + first, bits + first, done, moments, buckets, scratch):
-            done = 0
-        first += done
-        _measure_one_by_one(x + first, bits + first, length - done, moments, scratch[1])
+        values, words, moments, counted = x + first, bits + first, rows + block * MOMENTS, buckets
+        for turn in range(2 if rectified[2] else 1):
+            if turn:
+                for at in range(0, length, lanes(x)):
+                    store(
+                        rectified[0],
+                        first + at,
+                        maximum(load(values, at, length - at), 0),
+                        length - at,
+                    )
+                values, words = rectified[0] + first, rectified[1] + first
+                moments, counted = moments + rectified[2] * MOMENTS, 0
+            _clear(moments)
+            if done:
+                wary = _measure_vectors(values, words, done, moments, counted, scratch, wary)
+            _measure_one_by_one(
+                values + done, words + done, length - done, moments, scratch[1], counted
+            )
 
 
 @kernel
@@ -189,8 +259,10 @@ def _merge_blocks(
     tables: Pointer,
     threads: int,
     buckets: int,
+    counted: int,
     result: Pointer,
 ) -> None:
+    """The buckets after the first `counted` are empty."""
     _clear(result)
     for block in range(blocks):
         row = rows + block * MOMENTS
@@ -198,22 +270,44 @@ def _merge_blocks(
         for column in range(ZEROS, MOMENTS):
             result[column] += row[column]
     for bucket in range(buckets):
-        result[MOMENTS + bucket] = tables[bucket]
-    for thread in range(1, threads):
-        for bucket in range(buckets):
+        result[MOMENTS + bucket] = 0
+    for thread in range(threads):
+        for bucket in range(counted):
             result[MOMENTS + bucket] += tables[thread * BUCKETS + bucket]
 
 
-def measure_float32(emit: Any, x: Buffer, result: Buffer) -> None:
-    """`result` takes the moments, and then the bucket counts if it has room for them."""
+def measure_float32(emit: Any, x: Buffer, result: Buffer, *rectified: Buffer) -> None:
+    """`result` takes the moments, and then the bucket counts if it has room for them.
+
+    `rectified` may be another such result and a tensor, for max(x, 0). Its buckets are those of
+    the positive values, so they need no counting.
+    """
     x, blocks, buckets = emit.dense(x), ceil_div(x.size, BLOCK), result.size - MOMENTS
-    rows = emit.temporary([blocks, MOMENTS], FLOAT64)
+    rows, y = (
+        emit.temporary([2 if rectified else 1, blocks, MOMENTS], FLOAT64),
+        rectified[1] if rectified else x,
+    )
     own_counts, tables = thread_tables(emit, BUCKETS)
     emit.launch(
         _measure_blocks,
         blocks,
         *(x, x.reinterpret(x.shape, np.uint32), x.size, rows, buckets),
         (tally_scratch(emit), own_counts),
+        (y, y.reinterpret(y.shape, np.uint32), blocks if rectified else 0),
         cost=(0.3 if buckets else 0.1) * BLOCK,
     )
-    emit.launch(_merge_blocks, 1, rows, blocks, tables, emit.threads, buckets, result, cost=1)
+    for at, (target, counted) in enumerate(
+        zip([result, *rectified[:1]], (buckets, min(buckets, NEGATIVE)), strict=False)
+    ):
+        emit.launch(
+            _merge_blocks,
+            1,
+            rows[at],
+            blocks,
+            tables,
+            emit.threads,
+            buckets,
+            counted,
+            target,
+            cost=1,
+        )

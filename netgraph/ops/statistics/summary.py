@@ -53,9 +53,12 @@ class Header(NamedTuple):
         code, buckets, rank, *extents = map(int, record[:HEADER])
         return cls(DTYPE_OF_CODE[code], tuple(extents[:rank]), buckets)
 
-    def encode(self) -> np.ndarray:
+    def fields(self) -> list[int]:
         fields = [CODE_OF_DTYPE[self.dtype], self.buckets, len(self.shape), *self.shape]
-        return np.array(fields + [0] * (HEADER - len(fields)), np.float64)
+        return fields + [0] * (HEADER - len(fields))
+
+    def encode(self) -> np.ndarray:
+        return np.array(self.fields(), np.float64)
 
 
 def merge_moments(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The ops that WatchBlobs adds."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,17 +8,17 @@ import numpy as np
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.context import Context
-from netgraph.ir.emitter import Emitter
+from netgraph.ir.emitter import Emitter, HostFunction
 from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Effect, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import FLOAT64, TensorType, computed_as, is_float, require
+from netgraph.ir.types import FLOAT64, INT64, TensorType, computed_as, is_float, require
 from netgraph.ops.sparse.zeros import as_dense_type
 from netgraph.ops.statistics.measure import Measure, measure
 from netgraph.ops.statistics.printing import Periodic
 from netgraph.ops.statistics.summary import HEADER, MOMENTS, NO_MOMENTS, Header, Statistics
-from netgraph.primitives import elementwise
+from netgraph.primitives import concatenate, elementwise
 
 
 class Watched(NamedTuple):
@@ -123,6 +124,19 @@ class Watch(Periodic):
         yield Sample(x, channel_axis=3, error="axis 3")
 
 
+class _Call(Operator):
+    """Returns to Python for `function(context, *inputs)`."""
+
+    function: HostFunction
+    effects = Effect.IO
+
+    def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
+        return []
+
+    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        emit.host(self.function, inputs)
+
+
 @register("ReportWatched")
 class ReportWatched(Periodic):
     """Hands the records of Watch ops to the workspace's monitors, all in one return to Python"""
@@ -136,20 +150,18 @@ class ReportWatched(Periodic):
             require(is_record, "its inputs must be the outputs of Watch ops")
         return []
 
-    def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        starts = np.cumsum([0, *(each.size for each in inputs)])
-        gathered = emit.temporary([starts[-1]], FLOAT64)
-        for record, start in zip(inputs, starts, strict=False):
-            emit.copy(record, gathered[start : start + record.size])
-        emit.host(self._report, [gathered, emit.constant(starts)])
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        starts = list(itertools.accumulate((each.size for each in inputs), initial=0))
+        return graph.add(
+            _Call(function=self._report),
+            concatenate(graph, inputs, 0),
+            graph.constant(starts, INT64),
+        )
 
     def _report(self, context: Context, records: np.ndarray, starts: np.ndarray) -> None:
         """The records are a view: a listener copies what it keeps."""
         names = context.origin.inputs
         context.report(Watched(context.net_name, context.step, names, starts.copy(), records))
-
-    def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
-        return range(len(inputs))
 
     def reference(self, *records: np.ndarray) -> Any:
         return ()
