@@ -45,15 +45,15 @@ def dense_layers():
 
 @pytest.mark.parametrize("kept", [["y"], ["y", "weights"]])
 def test_attention_at_many_lengths(compiled, kept):
-    net = attention(2, 2)[0]
-    predictor = predictor_of(net, *kept)
+    net, first = attention(2, 2)
+    predictor = predictor_of(net, *kept, scale=first["scale"])
     for turn, (queries, keys) in enumerate(
         [(3, 5), (7, 9), (6, 11), (13, 20), (33, 64), (20, 150)]
     ):
         feeds, before = attention(queries, keys)[1], len(compiled)
-        del feeds["zero"], feeds["repeated"]
+        request = {name: feeds[name] for name in ("q", "k", "v", "mask")}
         with settings.override(guard=True):
-            assert_close(predictor.run(feeds), reference(net, feeds, kept))
+            assert_close(predictor.run(request), reference(net, feeds, kept))
         assert turn < 2 or len(compiled) == before
 
 
@@ -109,7 +109,7 @@ def test_a_watched_net_reports_each_shape(compiled):
         for rows in (3, 5, 9, 200):
             (y,) = predictor.run({"x": noise(rows, 24), "rows": np.arange(rows)})
             assert monitor["y"].shape == (rows, 24)
-            assert monitor["y"].last.max == y.max()
+            assert monitor["y"].latest.max == y.max()
     assert len(compiled) == 2
 
 

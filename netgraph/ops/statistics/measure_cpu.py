@@ -179,9 +179,11 @@ def _measure_vectors(
     while peak * factor > _ORDINARY[1]:
         factor *= _ORDINARY[0]
     # Sums are taken about a rough mean, so that a large offset does not drown the spread.
-    scale, some = like(x, factor), like(x, least if least <= most else 0.0)
-    first, second = _finite_or(load(x, 0), some) * scale, _finite_or(load(x, width), some) * scale
-    offset, finite, nothing = -like(x, lane_sum(first + second) / (2 * width)), size, splat(x, 0)
+    scale, first, second = like(x, factor), load(x, 0), load(x, width)
+    samples = lane_sum(_count(_count(splat(bits, 0), is_finite(first)), is_finite(second)))
+    some = lane_sum(fma(_finite_or(first, 0), scale, _finite_or(second, 0) * scale))
+    centre = some / samples if samples else min(max(0.0, least), most) * factor if least <= most else 0.0
+    offset, finite, nothing = -like(x, centre), size, splat(x, 0)
     even = odd = (nothing, nothing)
     wary = wary or infinite > 0
     if not wary:

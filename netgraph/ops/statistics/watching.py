@@ -11,7 +11,7 @@ from netgraph.ir.context import Context
 from netgraph.ir.emitter import Emitter, HostFunction
 from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.operator import Effect, Sample
+from netgraph.ir.operator import Effect, Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOAT64, INT64, TensorType, computed_as, is_float, require
 from netgraph.ops.sparse.zeros import as_dense_type
