@@ -90,7 +90,8 @@ class Scope:
             return self.polynomial(_POLYNOMIAL_OPS[op](_terms(a), _terms(b)), value)
         if op == "//":
             self.test("!=", b, 0)
-            if (quotient := polynomials.exact_quotient(_terms(a), _terms(b))) is not None:
+            whole = a - _terms(a).get((), 0) % b if type(b) is int else a  # (8n + 11) // 8 is n + 1
+            if (quotient := polynomials.exact_quotient(_terms(whole), _terms(b))) is not None:
                 return self.polynomial(quotient, value)
         elif op != "ceil" and type(a - b) is int:
             return value if op == "less" else a if value == estimate(a) else b

@@ -37,7 +37,9 @@ def watch(x, **args):
 
 def assert_same(found, wanted):
     for name in ("count", "zeros", "nans", "positive_infs", "negative_infs", "min", "max"):
-        np.testing.assert_equal(getattr(found, name) + 0, getattr(wanted, name) + 0, name)  # -0 is 0
+        np.testing.assert_equal(
+            getattr(found, name) + 0, getattr(wanted, name) + 0, name
+        )  # -0 is 0
     np.testing.assert_equal(found.histogram(), wanted.histogram())
     np.testing.assert_allclose(found.mean, wanted.mean, rtol=0, atol=1e-5 * wanted.rms)
     np.testing.assert_allclose([found.std, found.l2_norm], [wanted.std, wanted.l2_norm], rtol=1e-4)

@@ -1,5 +1,6 @@
 """Which values are weights, or follow from weights alone."""
 
+import types
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +15,8 @@ def _holds_sizes(thing: Any) -> bool:
         return any(map(_holds_sizes, thing))
     if isinstance(thing, Computation | Formula):
         return any(map(_holds_sizes, vars(thing).values()))
+    if isinstance(thing, types.FunctionType):
+        return varies(*(cell.cell_contents for cell in thing.__closure__ or ()))
     return varies(thing)
 
 

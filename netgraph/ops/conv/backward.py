@@ -10,7 +10,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator
-from netgraph.ir.types import Shape, TensorType
+from netgraph.ir.types import Shape, Span, TensorType, ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels import conv, winograd
 from netgraph.kernels.patches import by_group, patches
@@ -39,7 +39,7 @@ def _phases(extent: int, kernel: int, stride: int, dilation: int, before: int) -
             found.append(
                 _Phase(
                     residue,
-                    len(range(residue, extent, stride)),
+                    ceil_div(extent - residue, stride),
                     taps,
                     step * dilation // stride,
                     shift,
@@ -95,9 +95,14 @@ class ConvInputGradient(Operator):
         )
         for phases in itertools.product(*(_phases(*axis) for axis in axes)):
             residue, counts, taps, dilations, shifts = zip(*phases, strict=True)
-            used = [range(max(shift, 0), n) for shift, n in zip(shifts, window.output, strict=True)]
-            if all(used):
-                source = graph.apply(Pick(ranges=(range(shape[0]), *used, range(dy.shape[-1]))), dy)
+            used = [
+                Span.between(max(shift, 0), n)
+                for shift, n in zip(shifts, window.output, strict=True)
+            ]
+            if all(each.length for each in used):
+                source = graph.apply(
+                    Pick(ranges=(Span(0, shape[0]), *used, range(dy.shape[-1]))), dy
+                )
                 weights = graph.apply(
                     Pick(ranges=(range(shape[-1]), *taps, range(swapped.shape[-1]))), swapped
                 )

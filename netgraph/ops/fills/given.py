@@ -14,6 +14,7 @@ from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import HostOperator, Operator, Sample
 from netgraph.ir.registry import register
+from netgraph.ir.sizes import varies
 from netgraph.ir.types import FLOAT32, INT64, MAX_RANK, TensorType, dtype_of_code, require
 from netgraph.ops.fills.base import Fill, converted
 from netgraph.ops.sample_tensors import floats, integers
@@ -53,7 +54,7 @@ class ConstantFill(Fill):
         (y,) = self.infer(inputs)
         if len(inputs) == 2:
             value = elementwise(graph, lambda v: cast(v, y.dtype), reshape(graph, inputs[1], ()))
-        elif y.size <= _LARGEST_CONSTANT:
+        elif not varies(y.size) and y.size <= _LARGEST_CONSTANT:
             return [graph.constant(np.full(y.shape, converted(self.value, y.dtype)))]
         else:
             value = graph.constant(converted(self.value, y.dtype))

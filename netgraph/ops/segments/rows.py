@@ -9,6 +9,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import cast, fma, maximum, where
+from netgraph.ir.sizes import varies
 from netgraph.ir.types import FLOATS, INT64
 from netgraph.kernels.jit import inline, kernel
 from netgraph.kernels.vector import (
@@ -22,6 +23,7 @@ from netgraph.kernels.vector import (
     store,
 )
 from netgraph.ops.segments.checks import row_width
+from netgraph.primitives import Iota
 
 _ROWS_AHEAD = 8
 
@@ -145,7 +147,11 @@ def sum_rows(
 
 
 def counting(emit: Emitter, count: int) -> Buffer:
-    return emit.constant(np.arange(count), INT64)
+    if not varies(count):
+        return emit.constant(np.arange(count), INT64)
+    positions = emit.temporary([count], INT64)
+    emit.include(Iota(count=count), [], [positions])
+    return positions
 
 
 def take_rows(

@@ -47,7 +47,9 @@ class DeduplicateRows(Operator):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         (indices, values), count = inputs, inputs[0].size
-        bits = (2 * count).bit_length()
+        bits = 1
+        while 2 * count >= 1 << bits:
+            bits += 1
         slots, first = emit.temporary([1 << bits], INT64), emit.temporary([count], INT64)
         emit.fill(slots, -1)
         emit.for_each(_first_positions, 1, indices, count, slots, bits, first)

@@ -182,7 +182,9 @@ def _measure_vectors(
     scale, first, second = like(x, factor), load(x, 0), load(x, width)
     samples = lane_sum(_count(_count(splat(bits, 0), is_finite(first)), is_finite(second)))
     some = lane_sum(fma(_finite_or(first, 0), scale, _finite_or(second, 0) * scale))
-    centre = some / samples if samples else min(max(0.0, least), most) * factor if least <= most else 0.0
+    centre = (
+        some / samples if samples else min(max(0.0, least), most) * factor if least <= most else 0.0
+    )
     offset, finite, nothing = -like(x, centre), size, splat(x, 0)
     even = odd = (nothing, nothing)
     wary = wary or infinite > 0
