@@ -15,6 +15,8 @@ from netgraph.optimizer_context import _optimizer_for
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
+_FROM_INIT_NET = "/param_init_net"
+
 
 def _as_tags(tags: str | Iterable[str] | None) -> list[str]:
     return [tags] if isinstance(tags, str) else list(tags or ())
@@ -105,7 +107,24 @@ class ModelHelper:
 
     def GetCompleteNet(self) -> core.Net:
         """The init net's ops and then the net's, as one new net."""
-        return self.param_init_net.Clone(f"{self.name}_complete_net").AppendNet(self.net)
+        whole = self.param_init_net.Clone(f"{self.name}_complete_net")
+        for op in whole.Proto().op:
+            op.debug_info += _FROM_INIT_NET
+        if self.net.Proto().HasField("type"):
+            whole.Proto().type = self.net.Proto().type
+        return whole.AppendNet(self.net)
+
+    def ConstructInitTrainNetfromNet(self, net: core.Net) -> None:
+        """Take this model's two nets from one that `GetCompleteNet` made."""
+        marks = [op.debug_info.endswith(_FROM_INIT_NET) for op in net.Proto().op]
+        self.param_init_net, self.net = (
+            net.Clone(
+                f"{net.Name()}/{role}",
+                op_id_mask=[at for at, mark in enumerate(marks) if mark == (role == "init")],
+                update_external_list=True,
+            )
+            for role in ("init", "train")
+        )
 
     def CreateDB(self, blob_out: Any, db: str, db_type: str, **kwargs: Any) -> BlobReference:
         """A reader of a database, which the init net opens."""

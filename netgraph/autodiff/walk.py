@@ -10,7 +10,7 @@ from netgraph.errors import GradientError
 from netgraph.ir.arguments import nested_nets
 from netgraph.ir.backward import Backward, GradientSlice
 from netgraph.ir.blob import BlobReference, shares_names
-from netgraph.ir.origin import Origin
+from netgraph.ir.origin import PROBE, Origin
 from netgraph.proto import NetDef, OperatorDef
 
 Seeds = Mapping[str, Gradient | None]
@@ -104,7 +104,7 @@ class _Walk:
     def refuse_idle_stops(self, seeds: Seeds) -> None:
         for name, position in self.last_writer.items():
             op, unused = self.ops[position], name not in self.read_at_end and name not in seeds
-            if op.type == "StopGradient" and op.input != op.output and unused:
+            if op.type == "StopGradient" and op.input != op.output and unused and op.name != PROBE:
                 advice = "Use the output, or give it the input's name."
                 self._refuse(position, f"nothing reads its output, so it stops nothing. {advice}")
 

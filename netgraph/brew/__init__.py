@@ -101,7 +101,7 @@ def has_helper(helper_or_helper_name: _helpers.Helper | str) -> bool:
 def Register(helper: _helpers.Helper) -> _helpers.Helper:
     """Make a function, whose first argument is a model, `brew.<its name>`. Scopes then apply."""
     if has_helper(helper):
-        raise NetError(f"brew already has a helper named {helper.__name__!r}.")
+        raise NoSuchMethod(f"brew already has a helper named {helper.__name__!r}.")
     _registered[helper.__name__] = _helpers.helper(helper)
     return _registered[helper.__name__]
 

@@ -30,7 +30,8 @@ HINTS = frozenset({
     "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
     "deterministic", "enable_tensor_core", "engine", "exhaustive_search", "float16_compute",
     "force_algo", "force_algo_dgrad", "force_algo_fwd", "force_algo_wgrad", "init_params",
-    "net_pos", "order", "shared_buffer", "training_mode", "use_cudnn", "use_gpu_engine",
+    "net_pos", "only_loss",
+    "order", "shared_buffer", "training_mode", "use_cudnn", "use_gpu_engine",
     "ws_nbytes_limit",
 })  # fmt: skip
 """Arguments that pass on any op that has no use for them."""

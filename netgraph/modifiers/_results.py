@@ -115,7 +115,9 @@ class ComputeNormForBlobs(_ResultPerBlob):
             )
         values = _as_float(add, blob, name(f"{blob}_float"))
         result = name(blob + self.field_name_suffix())
-        return add("LpNorm", values, result, p=self._p, average=self._averaged)
+        norm = add("LpNorm", values, result, p=self._p, average=self._averaged)
+        add("StopGradient", norm, name(f"{result}_stop_gradient"))  # Caffe2 gives this blob too
+        return norm
 
 
 class ComputeStatisticsForBlobs(_ResultPerBlob):

@@ -17,6 +17,7 @@ from netgraph.optimizer._optimizers import (
     AdagradOptimizer,
     AdamOptimizer,
     FtrlOptimizer,
+    MultiPrecisionSgdOptimizer,
     RmsPropOptimizer,
     SgdOptimizer,
     WeightDecayBuilder,
@@ -125,6 +126,18 @@ def build_sgd(
     `allow_lr_injection` lets `set_lr_injection` scale the rate between runs.
     """
     optimizer = SgdOptimizer(base_learning_rate, **kwargs)
+    return _build(model, optimizer, max_gradient_norm, allow_lr_injection)
+
+
+def build_multi_precision_sgd(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> MultiPrecisionSgdOptimizer:
+    """As `build_sgd`, with `MultiPrecisionSgdOptimizer`."""
+    optimizer = MultiPrecisionSgdOptimizer(base_learning_rate, **kwargs)
     return _build(model, optimizer, max_gradient_norm, allow_lr_injection)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from netgraph._modeling import ParameterInfo
-from netgraph.core import BlobReference, GradientSlice, Net
+from netgraph.core import BlobReference, DataType, GradientSlice, Net
 from netgraph.errors import NetError
 from netgraph.optimizer._base import Optimizer
 
@@ -66,12 +66,35 @@ class SgdOptimizer(Optimizer):
         )
 
 
+class MultiPrecisionSgdOptimizer(SgdOptimizer):
+    """SGD on the float32 copy of each float16 parameter that `PseudoFP16Initializer` made."""
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        single = (param_info.blob_copy or {}).get(DataType.FLOAT)
+        if single is None:
+            return super()._run(net, param_init_net, param_info)
+        grad = param_info.grad
+        values = grad.values if isinstance(grad, GradientSlice) else grad
+        values = net.HalfToFloat(values, values + "_fp32")
+        grad = grad._replace(values=values) if isinstance(grad, GradientSlice) else values
+        super()._run(net, param_init_net, ParameterInfo(None, single, grad=grad))
+        net.FloatToHalf(single, param_info.blob)
+
+
 class WeightDecayBuilder(Optimizer):
     """Adds `weight_decay * parameter` to the gradient, for the optimizer that comes after it."""
 
     def __init__(self, weight_decay: float) -> None:
         super().__init__()
         self.weight_decay = weight_decay
+        self._names: dict[str, str] = {}
+
+    def _name(self, init_net: Net) -> str:
+        """Caffe2's "wd", unless the net already has a decay."""
+        is_taken = any(name.startswith("wd_") for name in init_net.UsedBlobNames())
+        return self._names.setdefault(
+            init_net.Name(), f"wd_{self._instance_num}" if is_taken else "wd"
+        )
 
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
         param, grad = param_info.blob, param_info.grad
@@ -80,7 +103,7 @@ class WeightDecayBuilder(Optimizer):
                 f"Weight decay needs a dense gradient, and that of {str(param)!r} is sparse. "
                 "Create that parameter without the WEIGHT tag."
             )
-        decay = self._constant(param_init_net, f"wd_{self._instance_num}", self.weight_decay)
+        decay = self._constant(param_init_net, self._name(param_init_net), self.weight_decay)
         net.WeightedSum([grad, self._one(param_init_net), param, decay], grad)
 
 
@@ -267,7 +290,7 @@ class RmsPropOptimizer(_Adaptive):
         velocity = self._state(param_init_net, param, "_momentum")
         step = param + "_grad_o"
         net.RmsProp(
-            [grad, squares, velocity, self._one(param_init_net)],
+            [grad, squares, velocity, self._constant(param_init_net, "ONE", 1.0)],
             [step, squares, velocity],
             decay=float(self.decay),
             momentum=float(self.momentum),

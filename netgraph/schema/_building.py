@@ -17,6 +17,7 @@ from netgraph.schema._fields import (
     Metadata,
     Scalar,
     Struct,
+    WrongKind,
     _as_field,
 )
 
@@ -164,10 +165,12 @@ def data_type_for_dtype(dtype: Any) -> int:
     if base.kind in "US":
         return TensorProto.STRING
     if base not in CODE_OF_DTYPE:
-        raise NetError(f"No core.DataType stands for {base}.")
+        raise WrongKind(f"No core.DataType stands for {base}.")
     return CODE_OF_DTYPE[base]
 
 
 def dtype_for_core_type(core_type: int) -> type:
     """The NumPy scalar type of a `core.DataType`."""
+    if core_type not in (*CODE_OF_DTYPE.values(), TensorProto.STRING):
+        raise WrongKind(f"{core_type!r} is not a core.DataType that NumPy has a type for.")
     return str if core_type == TensorProto.STRING else dtype_of_code(core_type).type

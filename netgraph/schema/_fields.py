@@ -34,6 +34,14 @@ class _NoSuchField(NetError, KeyError):
     __str__ = NetError.__str__
 
 
+class WrongKind(NetError, TypeError):
+    """Caffe2's schema raises Python's own errors, and its callers catch those."""
+
+
+class _BadField(WrongKind, ValueError):
+    pass
+
+
 def _joined(outer: str, inner: str) -> str:
     return outer + FIELD_SEPARATOR + inner if outer and inner else outer or inner
 
@@ -194,9 +202,9 @@ class Scalar(Field):
         try:
             kind = np.dtype(_ANY_TYPE if dtype is None else dtype)
         except (TypeError, ValueError):
-            raise NetError(f"{dtype!r:.60} is neither a field, a dtype nor a blob.") from None
+            raise _BadField(f"{dtype!r:.60} is neither a field, a dtype nor a blob.") from None
         if kind.base.names:
-            raise NetError("A Scalar cannot have a structured dtype. Use schema.from_dtype.")
+            raise WrongKind("A Scalar cannot have a structured dtype. Use schema.from_dtype.")
         self.dtype: np.dtype = kind
 
     def set_value(
@@ -278,7 +286,7 @@ class Struct(Field):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
-            raise NetError(
+            raise WrongKind(
                 f"A Struct cannot be changed. Add Struct(({name!r}, ...)) to it instead."
             )
         super().__setattr__(name, value)
@@ -300,13 +308,13 @@ class Struct(Field):
                 kept.append((name, field))
             elif type(removed) is not type(field):
                 kinds = f"a {type(removed).__name__} from a {type(field).__name__}"
-                raise NetError(f"The field {name!r} differs in kind: cannot take {kinds}.")
+                raise WrongKind(f"The field {name!r} differs in kind: cannot take {kinds}.")
         return Struct(*kept)
 
 
 def _merged(name: str, first: Field, second: Field) -> Struct:
     if not (isinstance(first, Struct) and isinstance(second, Struct)):
-        raise NetError(f"The field {name!r} is given twice.")
+        raise _BadField(f"The field {name!r} is given twice.")
     return first + second
 
 

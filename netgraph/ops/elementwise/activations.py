@@ -13,7 +13,7 @@ from netgraph.ir.export import Exporter
 from netgraph.ir.expr import where
 from netgraph.ir.registry import register
 from netgraph.ir.types import NUMBERS
-from netgraph.ops.elementwise.base import Unary, with_gradient_op
+from netgraph.ops.elementwise.base import Unary, onnx_number, with_gradient_op
 from netgraph.ops.elementwise.unary import Erf
 
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -202,6 +202,44 @@ class Swish(Unary):
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         return [onnx.node("Mul", inputs[0], onnx.node("Sigmoid", *inputs))]
+
+
+@register("Mish")
+@with_gradient_op("X, Y, dY", "dX = dY * (T + X * sigmoid(X) * (1 - T ** 2)), with T = Y / X")
+class Mish(Unary):
+    """Y = X * tanh(log(1 + exp(X)))"""
+
+    def formula(self, x: Any) -> Any:
+        return x * expr.tanh(expr.log1p(expr.exp(x)))
+
+    def backward(self, x: Any, y: Any, dy: Any) -> Any:
+        gate = expr.tanh(expr.log1p(expr.exp(x)))
+        return dy * (gate + x * expr.sigmoid(x) * (1 - gate * gate))
+
+    def reference(self, x: Any) -> Any:
+        return x * np.tanh(np.logaddexp(0, x))
+
+
+@register("ReluN")
+@with_gradient_op("Y, dY", "dX = dY where 0 < Y < n")
+class ReluN(Unary):
+    """Y = min(max(X, 0), n)"""
+
+    n: float = 6.0
+    sample_args = {"n": 1.5}
+
+    def formula(self, x: Any) -> Any:
+        return expr.minimum(expr.maximum(x, 0), self.n)
+
+    def backward(self, y: Any, dy: Any) -> Any:
+        return expr.where((y > 0) & (y < self.n), dy, 0)
+
+    def reference(self, x: Any) -> Any:
+        return np.clip(x, 0, self.n)
+
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        bounds = (onnx_number(onnx, each, inputs[0]) for each in (0, self.n))
+        return [onnx.node("Clip", inputs[0], *bounds)]
 
 
 def _gelu_tanh(x: Any) -> Any:

@@ -29,6 +29,7 @@ from netgraph.ops.extents import folded_shape
 from netgraph.ops.range_check import in_range
 from netgraph.ops.reductions.axes import lowest
 from netgraph.ops.sample_tensors import floats
+from netgraph.ops.small_inputs import integer_list
 from netgraph.primitives import broadcast, elementwise, iota, reduce, reshape
 
 
@@ -137,6 +138,10 @@ class _EndGradient(_AtOneEnd):
     def _roles(self, inputs: Sequence[Any]) -> tuple[Any, Any, Sequence[Any], Sequence[Any]]:
         """dY, X, Y if there is one, and lengths if there are any."""
         dy, x, *rest = inputs
+        if self.kind != "Max" and x.dtype in INDICES and dy.dtype in FLOATS:  # X's shape, for X
+            shape = integer_list("X", x)
+            require(all(n >= 0 for n in shape), f"{shape} is not a shape")
+            x = TensorType(shape, dy.dtype)
         return (dy, x, rest[:1], rest[1:]) if self.kind == "Max" else (dy, x, (), rest)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
@@ -168,6 +173,8 @@ class _EndGradient(_AtOneEnd):
         y = [x[0] if cls.front else x[:, 0]] if cls.kind == "Max" else []
         yield Sample(dy, x, *y, lengths)
         yield Sample(dy, x[:0] if cls.front else x[:, :0], *y)
+        if not y:
+            yield Sample(dy, np.array(x.shape))
         yield Sample(dy[:4], x, *y, error="dY must have shape")
 
 
@@ -186,6 +193,6 @@ def _define(end: str, kind: str, gradient: str) -> None:
 
 
 for _end in ("Front", "Back"):
-    _define(_end, "Sum", "dX = dY")
-    _define(_end, "Mean", "dX = dY / N")
+    _define(_end, "Sum", "dX = dY, where X may be just its shape")
+    _define(_end, "Mean", "dX = dY / N, where X may be just its shape")
     _define(_end, "Max", "dX = dY where X == Y")

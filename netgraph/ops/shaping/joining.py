@@ -198,3 +198,36 @@ class OnnxSplit(Split):
         yield Sample(x, int64(), axis=-1, outputs=3)
         yield Sample(x, int64(0, 2), outputs=2)
         yield Sample(x, int64(1, 2), outputs=2, error="add up to")
+
+
+@register("SplitByLengths")
+class SplitByLengths(Split):
+    """Split, where each output takes an equal share of `lengths` and is as long as their sum.
+
+    With `use_scaling_lengths`, the lengths only give the proportions.
+    """
+
+    use_scaling_lengths: bool = False
+    signature = "X, lengths -> Y+"
+
+    def _sizes(self, x: Any, given: Any = None) -> Sequence[int]:
+        lengths, count = integer_list("lengths", given), self.output_count
+        require(len(lengths) % count == 0, f"{len(lengths)} lengths do not make {count} shares")
+        extent, total, share = x.shape[self.axis_in(x.ndim)], sum(lengths), len(lengths) // count
+        factor = extent // total if self.use_scaling_lengths and total else 1
+        fits = total * factor == extent and all(n >= 0 for n in lengths)
+        require(fits, f"the lengths must add up to {extent}")
+        return [factor * sum(lengths[at * share : (at + 1) * share]) for at in range(count)]
+
+    def gradient(self, back: Backward) -> None:
+        parts = [dy_or_zeros(back, at) for at in range(len(back.y))]
+        outputs = [back.dx(), f"_{back.x[0]}_grad_dims"]
+        back.add("Concat", parts, outputs, axis=self.axis, order=self.order, add_axis=self.add_axis)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        x, lengths = rng.random((6, 2), np.float32), np.int32([1, 3, 0, 2])
+        yield Sample(x, lengths, axis=0, outputs=2)
+        yield Sample(x, np.int32([1, 2]), axis=0, outputs=2, use_scaling_lengths=True)
+        yield Sample(x[:0], 0 * lengths, axis=0, outputs=2)
+        yield Sample(x[1:], lengths, axis=0, outputs=2, error="add up to 5")

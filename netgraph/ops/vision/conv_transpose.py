@@ -27,6 +27,7 @@ class _Transposing(Convolving):
     adj_h: int | None = None
     adj_w: int | None = None
     adjs: tuple[int, ...] = ()
+    no_gradient_to_input: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,7 +103,8 @@ class ConvTranspose(_Transposing):
 
     def gradient(self, back: Backward) -> None:
         biased = len(back.x) == 3
-        outputs = [back.dx(at) for at in ((1, 2, 0) if biased else (1, 0))]
+        wanted = [1, *[2] * biased, *[0] * (not self.no_gradient_to_input)]
+        outputs = [back.dx(at) for at in wanted]
         inputs = [*back.x[:2], back.dy()]
         back.add("ConvTransposeGradient", inputs, outputs, inherit=True, no_bias=not biased)
 
