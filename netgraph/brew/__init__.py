@@ -45,7 +45,7 @@ from netgraph.brew._simple import (
     tanh,
     transpose,
 )
-from netgraph.errors import NetError, suggestion
+from netgraph.errors import suggestion
 from netgraph.ir.blob import NoSuchMethod
 
 __all__ = [

@@ -1,0 +1,10 @@
+import pytest
+
+from netgraph import workspace
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    workspace.ResetWorkspace(".")
