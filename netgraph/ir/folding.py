@@ -9,7 +9,7 @@ import numpy as np
 from netgraph.ir.expr import COMPARISONS
 from netgraph.ir.formula import Formula
 from netgraph.ir.sizes import varies
-from netgraph.ir.types import BOOL, INDICES, INT64
+from netgraph.ir.types import BOOL, FLOATS, INDICES, INT64
 
 
 def _divided(a: Any, b: Any) -> Any:
@@ -31,8 +31,8 @@ _ON_BOOLS = {"not": operator.not_, "cast": bool}
 
 
 def fits(value: Any, dtype: np.dtype) -> bool:
-    """A `Size` is checked for overflow whenever it is worked out."""
-    bound = 1 << (8 * dtype.itemsize - 1)
+    """Whether the dtype holds it exactly. A `Size` is checked for overflow as it is worked out."""
+    bound = 1 << (np.finfo(dtype).nmant if dtype in FLOATS else 8 * dtype.itemsize - 1)
     return (dtype == INT64 and varies(value)) or -bound <= value < bound
 
 
@@ -53,8 +53,13 @@ def _element(formula: Formula, inputs: Sequence[Any]) -> Any:
 
 
 def fold_formula(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The first result, as an array of objects. None if it needs floats, or if it wraps around."""
-    if not all(step.dtype in (BOOL, *INDICES) for step in formula.steps):
+    """The first result, as an array of objects. None if it computes in floats, or if it wraps around."""
+    moved = (
+        step
+        for step in formula.steps
+        if not (step.dtype in FLOATS and step.op in ("input", "cast"))
+    )
+    if not all(step.dtype in (BOOL, *INDICES) for step in moved):
         return None
     arrays = np.broadcast_arrays(*inputs)
     results = [_element(formula, each) for each in zip(*(x.flat for x in arrays), strict=True)]

@@ -11,7 +11,7 @@ from netgraph.ir.computation import Computation
 from netgraph.ir.emitter import check_size
 from netgraph.ir.origin import Origin
 from netgraph.ir.primitive import Opaque, Primitive
-from netgraph.ir.sizes import as_array, pinned, varies
+from netgraph.ir.sizes import Size, as_array, pinned, varies
 from netgraph.ir.types import BOOL, INDICES, MAX_RANK, TensorType, ValuesUnknown
 
 _MOST_FOLDED = 32
@@ -66,10 +66,13 @@ def folded(
     """The one output of an op on the few integers that describe shapes, if it can be had for free."""
     if len(outputs) != 1 or type(op).work_out is Computation.work_out:
         return None
-    for each in (*inputs, *outputs):
-        if each.dtype not in _FOLDED_DTYPES or varies(*each.shape) or each.size > _MOST_FOLDED:
-            return None
     if any(each.contents is None for each in inputs):
+        return None
+    if any(varies(*each.shape) or each.size > _MOST_FOLDED for each in (*inputs, *outputs)):
+        return None
+    # Exporters pass a size through a float, as the end of a Range for one.
+    is_one_size = len(inputs) == 1 and [type(each) for each in inputs[0].sizes()] == [Size]
+    if not (is_one_size or all(each.dtype in _FOLDED_DTYPES for each in (*inputs, *outputs))):
         return None
     result = op.work_out([each.known().astype(object) for each in inputs], outputs)
     return (

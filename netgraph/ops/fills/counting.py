@@ -12,6 +12,7 @@ from netgraph.ir.expr import cast, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
+from netgraph.ir.sizes import extents, varies
 from netgraph.ir.types import (
     FLOAT32,
     FLOATS,
@@ -55,6 +56,8 @@ class Range(Operator):
         given = [numbers_in(each)[0] for each in inputs]
         start, stop, step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
         require(step != 0, "the step cannot be 0")
+        if varies(start, stop, step) and all(n % 1 == 0 for n in (start, stop, step)):
+            start, stop, step, dtype = (*extents((start, stop, step)), INT64)
         if dtype not in FLOATS:
             return start, step, max(ceil_div(stop - start, step), 0)
         with np.errstate(all="ignore"):
