@@ -3,7 +3,7 @@
 #
 #   tools/test_arm.sh [PYTEST_ARGUMENT...]
 #
-# Compiling is over ten times slower there, so by default it runs one test of each family of kernels.
+# Compiling is over ten times slower there, so by default it runs a selection of the kernel tests.
 # `tools/test_arm.sh tests/kernels` runs them all. It needs Debian on x86-64, but not root: QEMU, an
 # Arm Python and the Arm wheels are unpacked into ARM_FOLDER (build/arm), which is kept for next time.
 set -euo pipefail
@@ -58,7 +58,10 @@ exec "$here"/amd64/usr/bin/qemu-aarch64-static -cpu neoverse-n1 -L "$here/arm64"
 SCRIPT
 chmod +x "$folder/python"
 
-(($#)) || set -- tests/test_this_machine.py
+(($#)) || set -- tests/test_this_machine.py tests/kernels -k "watched_conv_net \
+    or denormals_are_flushed or skipping_zero_inputs or (float32_functions and (exp or tanh)) \
+    or float16_conversions or integer_division or (vector_layer and f4) or for_each \
+    or (winograd_on_wide and 67-250-1) or a_key_finds or helper_of_numbas"
 # QEMU shows the host's /proc/cpuinfo, so the processor has to be named.
 export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon,+fp-armv8,+lse,+dotprod,+fullfp16
 export PYTHONHOME=$root/usr PYTHONPATH=$PWD:$folder/wheels NETGRAPH_CACHE_DIR=$folder/cache
