@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from netgraph._collector import collector_paused
 from netgraph._settings import settings
 from netgraph.compiler import passes
 from netgraph.compiler.assembly import Assembly
@@ -81,6 +82,7 @@ class Segment:
                 raise
         return self._compile(sources.without_free_sizes(), new_emitter(), run, show)
 
+    @collector_paused()
     def _compile(
         self, sources: Sources, emit: Emitter, run: RunGraph, show: Callable[[Graph], None]
     ) -> Compiled | None:

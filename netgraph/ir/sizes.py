@@ -32,6 +32,7 @@ REAL_OPS: dict[str, Callable[[Any, Any], float]] = {
     "/.": operator.truediv,
 }
 _TESTS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
+_OPPOSITE = {"<": "<=", "<=": "<", "==": "!=", "!=": "=="}  # once the two sides are swapped
 
 
 class Operation(NamedTuple):
@@ -76,7 +77,7 @@ class Scope:
     def apply(self, op: str, a: Any, b: Any) -> Any:
         if self.closed:
             return _ALL_OPS[op](_now(a), _now(b))
-        key = (op, identity(a), identity(b))
+        key = (op, a if type(a) is int else identity(a), b if type(b) is int else identity(b))
         result = self._known.get(key)
         if result is None:
             result = self._known[key] = self._make(op, a, b)
@@ -101,13 +102,12 @@ class Scope:
         """Today's answer, which the program then depends on."""
         if self.closed:
             return _TESTS[op](_now(a), _now(b))
-        answer = _TESTS[op](estimate(a), estimate(b))
-        if not answer:
-            op, a, b = {"<": "<=", "<=": "<", "==": "!=", "!=": "=="}[op], b, a
-        key = (op, identity(a), identity(b))
-        if key not in self.guards and type(a - b) is not int:
-            self.guards[key] = Operation(op, a, b)
-        return answer
+        key = (op, a if type(a) is int else (id(a),), b if type(b) is int else (id(b),))
+        if key not in self._known:
+            answer = self._known[key] = _TESTS[op](estimate(a), estimate(b))
+            if type(a - b) is not int:
+                self.guards[key] = Operation(op, a, b) if answer else Operation(_OPPOSITE[op], b, a)
+        return self._known[key]
 
 
 _POLYNOMIAL_OPS = {"+": polynomials.add, "-": polynomials.subtract, "*": polynomials.multiply}
@@ -142,8 +142,11 @@ def _pinning(function: Callable[..., Any], swapped: bool = False) -> Callable[..
 
 def _arithmetic(op: str, swapped: bool = False) -> Callable[..., Any]:
     plain = _pinning(_ALL_OPS.get(op, operator.truediv), swapped)
+    neutral = {"+": 0, "*": 1}.get(op)
 
     def method(self: "Varying", other: Any) -> Any:
+        if type(other) is int and other == neutral:
+            return self if not self.scope.closed else _now(self)
         if isinstance(other, bool | np.integer):
             other = int(other)
         whole = type(self) is Size and type(other) in (int, Size) and op != "/"
@@ -268,8 +271,8 @@ class Scalar:
 
     @staticmethod
     def can_hold(number: Any, dtype: np.dtype) -> bool:
-        kinds = {Size: ("int32", "int64", "float32", "float64"), Real: ("float32", "float64")}
-        return type(number) in kinds and dtype.name in kinds[type(number)]
+        kinds = "if" if type(number) is Size else "f" if type(number) is Real else ""
+        return dtype.kind in kinds and dtype.itemsize in (4, 8)
 
 
 _VARYING = frozenset({Size, Real, Scalar})
@@ -354,7 +357,7 @@ def as_array(values: Any, dtype: Any = None) -> tuple[np.ndarray, np.dtype]:
     """Like `np.asarray`, but the array holds objects if some vary. Then `dtype` says what they are."""
     if isinstance(values, np.ndarray) and values.dtype == object:
         flat, shape = values.ravel().tolist(), values.shape
-    elif isinstance(values, Varying | Scalar):
+    elif type(values) in _VARYING:
         flat, shape = [values], ()
     elif isinstance(values, list | tuple) and varies(*values):
         flat, shape = list(values), (len(values),)

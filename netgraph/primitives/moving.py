@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.errors import InputError
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.graph import Graph, Value
@@ -22,9 +23,8 @@ class View(Primitive):
     is_view = True
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
-        require(
-            math.prod(self.shape) == inputs[0].size, f"{inputs[0]} does not fit {list(self.shape)}"
-        )
+        if math.prod(self.shape) != inputs[0].size:
+            raise InputError(f"{inputs[0]} does not fit {list(self.shape)}")
         return [inputs[0].like(self.shape)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
@@ -212,7 +212,12 @@ class Iota(Primitive):
 
 
 def reshape(graph: Graph, x: Value, shape: Sequence[int]) -> Value:
-    return graph.apply(View(shape=extents(shape)), x)
+    shape = extents(shape)
+    return (
+        x
+        if same_shape(x.shape, shape) and x.encoding is None
+        else graph.apply(View(shape=shape), x)
+    )
 
 
 def transpose(graph: Graph, x: Value, axes: Sequence[int]) -> Value:

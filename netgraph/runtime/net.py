@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph import _system
+from netgraph._collector import collector_paused
 from netgraph.compiler.instruction import Instruction, parse_net
 from netgraph.compiler.segments import Segment
 from netgraph.errors import BlobError, NetError, suggestion
@@ -75,6 +76,7 @@ class CreatedNet:
     The NetDef must not change afterwards.
     """
 
+    @collector_paused()
     def __init__(
         self,
         net: NetDef,

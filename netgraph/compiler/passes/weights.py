@@ -4,6 +4,8 @@ import types
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from netgraph.ir.computation import Computation
 from netgraph.ir.formula import Formula
 from netgraph.ir.graph import Graph, Node, Value
@@ -11,6 +13,8 @@ from netgraph.ir.sizes import varies
 
 
 def _holds_sizes(thing: Any) -> bool:
+    if isinstance(thing, int | str | np.dtype | None):
+        return False
     if isinstance(thing, tuple | list):
         return any(map(_holds_sizes, thing))
     if isinstance(thing, Computation | Formula):
