@@ -20,7 +20,7 @@ from netgraph.ir.operator import Operator
 from netgraph.ir.origin import Origin
 from netgraph.ir.types import FLOAT32, HALVES, ValuesUnknown, is_float
 from netgraph.ops.elementwise.formula import Elementwise
-from netgraph.primitives import Map
+from netgraph.primitives import Map, Permute, View
 
 
 @functools.cache
@@ -48,6 +48,8 @@ def _float32_form(x: Value) -> Value | None:
 def _widened(graph: Graph, x: Value) -> Value:
     if x.dtype not in HALVES or x.encoding is not None:
         return x
+    if x.producer and isinstance(x.producer.op, View | Permute):  # so that the passes see it
+        return graph.apply(x.producer.op, _widened(graph, x.producer.inputs[0]))
     return _float32_form(x) or graph.apply(Map(formula=casts(x.dtype, FLOAT32)), x)
 
 

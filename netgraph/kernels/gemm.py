@@ -1,13 +1,26 @@
 """Matrix products on the CPU: which side to pack, and in which order to multiply."""
 
+import numpy as np
+
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
-from netgraph.ir.sizes import estimate, known_equal
+from netgraph.ir.expr import cast
+from netgraph.ir.sizes import estimate, known_equal, varies
+from netgraph.kernels import gemv
 from netgraph.kernels.epilogue import apply_epilogue, compile_epilogue
-from netgraph.kernels.gemv import row_times_matrix
 from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.offsets import Offsets
-from netgraph.kernels.product import Panels, Rows, Staging, batch_offsets, multiply, pack, typical
+from netgraph.kernels.product import (
+    TYPICAL_SIZE,
+    Panels,
+    Rows,
+    Staging,
+    batch_offsets,
+    multiply,
+    pack,
+    typical,
+)
+from netgraph.kernels.scaled_rows import row_times_matrix
 from netgraph.kernels.target import lanes_of
 from netgraph.kernels.tile import TileShape, choose_tile
 from netgraph.kernels.tuning import Choice
@@ -45,6 +58,20 @@ def _transposing_the_rest_is_cheaper(a: Buffer, b: Buffer) -> bool:
     )
 
 
+def _is_bound_by_memory(a: Buffer, b: Buffer, output: Buffer, rectified: bool) -> bool:
+    """A few rows times one matrix of weights. Skipping a rectified row's zeros beats reading panels."""
+    rows, columns = output.shape[-2:]
+    if not b.memory.static or varies(rows) or output.size != rows * columns or columns == 1:
+        return False
+    return rows <= gemv.MOST_ROWS and not (rectified and rows == 1 and a.dtype == b.dtype)
+
+
+def _mapped(emit: Launcher, source: Buffer, function: Epilogue, dtype: np.dtype) -> Buffer:
+    result = emit.temporary(source.shape, dtype)
+    emit.map(function.function, [source, *function.operands], [result])
+    return result
+
+
 def matmul(
     emit: Launcher,
     a: Buffer,
@@ -53,27 +80,34 @@ def matmul(
     epilogue: Epilogue | None = None,
     prologue: Prologue | None = None,
     choice: Choice = Choice(),  # noqa: B008
+    rectified: bool = False,
 ) -> None:
+    """`b` may be 16-bit beside float32. `rectified` says that many of `a`'s elements are zeros."""
     *leading, rows, columns = output.shape
     batch, terms = tuple(leading), a.shape[-1]
     if not output.size:
         return
     if not terms:
         return apply_epilogue(emit, epilogue, emit.constant(0, output.dtype), output)
-    tile = choose_tile(typical(rows), typical(columns), output.dtype, choice.vectors)
-    single_row = output.size == columns and columns > 1
     fused = compile_epilogue(emit, epilogue, output, output.shape)
+    streamed = _is_bound_by_memory(a, b, output, rectified)
+    single_row = not streamed and output.size == columns and columns > 1
+    if b.dtype != a.dtype and (single_row or not b.memory.static):
+        b = _mapped(emit, b, Epilogue(lambda w: cast(w, a.dtype)), a.dtype)
+    # A few rows take the panels that many would, so that a weight is packed once.
+    height = TYPICAL_SIZE if streamed else typical(rows)
+    tile = choose_tile(height, typical(columns), output.dtype, choice.vectors)
     swapped = fused is not None and _transposing_the_rest_is_cheaper(a, b)
 
     if prologue:
-        side, (function, operands) = prologue
-        source = (a, b)[side]
-        if source.strides[-1] != 1 or single_row or swapped or fused is None:
-            ready = emit.temporary(source.shape, source.dtype)
-            emit.map(function, [source, *operands], [ready])
-            return matmul(
-                emit, *((a, ready) if side else (ready, b)), output, epilogue, None, choice
-            )
+        side, source = prologue[0], (a, b)[prologue[0]]
+        if source.strides[-1] != 1 or streamed or single_row or swapped or fused is None:
+            ready = _mapped(emit, source, prologue[1], source.dtype)
+            sides = (a, ready) if side else (ready, b)
+            return matmul(emit, *sides, output, epilogue, None, choice, rectified)
+    if streamed and fused:
+        x, panels = emit.dense(a).reshape(rows, terms), panels_of(emit, b, tile, rows, batch)
+        return gemv.few_rows_times_panels(emit, tile, x, panels, *fused)
     if single_row or swapped or fused is None:
         result = emit.temporary((*batch, columns, rows) if swapped else output.shape, output.dtype)
         if single_row:

@@ -35,7 +35,7 @@ from netgraph.kernels.vector import Pointer, lanes, load, prefetch, store
 
 NS_PER_MULTIPLY_ADD = (1.5 if MULTIPLIES_IN_HALVES else 0.75) / VECTOR_BYTES
 _ITEMS_PER_THREAD = 6
-_TYPICAL_SIZE = 96
+TYPICAL_SIZE = 96
 _CHUNK_WORDS = 5
 _TILES_THAT_HIDE_A_FETCH = 16
 _RESIDENT_BYTES = 40 << 10
@@ -196,7 +196,8 @@ def _product_kernel(
     tile, width = tile_function(shape, finish), shape.columns
     tile_size = shape.rows * width
     stage: Any = block_function("map", prologue, kinds) if prologue else None
-    operands, itemsize = len(finish.kinds) + 1, shape.dtype.itemsize
+    operands, itemsize = len(finish.kinds) + 1, shape.weight_dtype.itemsize
+    alike = shape.weights is None
 
     def product(
         start: int,
@@ -247,10 +248,10 @@ def _product_kernel(
                     upcoming = weights + (length * terms.b_step + beyond)
                     for at in range(first_tile, last_tile):
                         row = work.tile_starts[at]
-                        if work.rows_ahead:
-                            upcoming = rows_start + (
-                                part.taps[0] + row_offsets[row] + work.rows_ahead
-                            )
+                        if alike:  # noqa: SIM102 (Numba drops the branch, which would not type)
+                            if work.rows_ahead:
+                                ahead = part.taps[0] + row_offsets[row] + work.rows_ahead
+                                upcoming = rows_start + ahead
                         if side == 1:
                             end = min(fetched + work.rows_fetched, terms.depth)
                             following = right + last_panel * width
@@ -339,7 +340,7 @@ def _batch_table(emit: Launcher, left: Rows, right: Panels, outputs: Sequence[Bu
 
 def typical(size: int) -> int:
     """For choices that affect only speed. A size that varies may be large next time."""
-    return max(estimate(size), _TYPICAL_SIZE) if varies(size) else size
+    return max(estimate(size), TYPICAL_SIZE) if varies(size) else size
 
 
 def multiply(
@@ -360,6 +361,8 @@ def multiply(
         ceil_div(columns, width),
         CACHE_LINE // itemsize,
     )
+    if right.buffer.dtype != shape.dtype:
+        shape = shape._replace(weights=right.buffer.dtype)
     tap_count = left.tap_count or left.taps.size
     terms = tap_count * left.depth
     # Windows overlap, so a convolution's rows take less cache than their terms suggest.
@@ -420,6 +423,7 @@ def multiply(
     )
     if (
         weights_stay
+        and shape.weights is None
         and estimate(blocks) > 2 * emit.threads
         and estimate(left.step) * itemsize >= _FAR_APART_BYTES
     ):

@@ -49,6 +49,18 @@ class TileShape(NamedTuple):
     """Whether `Sum.b_step` is the tile's width."""
     fetches: int = 1
     """How many times a step prefetches `upcoming` and moves it on."""
+    weights: np.dtype | None = None
+    """The dtype of the panels, if it is narrower. They are widened as they are loaded."""
+
+    @property
+    def weight_dtype(self) -> np.dtype:
+        return self.dtype if self.weights is None else self.weights
+
+    def load_weights(self, vector: Lanes, start: Any) -> list[Any]:
+        """One term of a panel."""
+        places = [vector.builder.gep(start, [I64(j * vector.width)]) for j in range(self.vectors)]
+        stored = self.weight_dtype
+        return [vector.cast(vector.load(each, stored), stored, self.dtype) for each in places]
 
     @property
     def columns(self) -> int:
@@ -153,18 +165,17 @@ class _Totals:
 
     def _add_term(self, offset: Any, panel: Any) -> None:
         b, shape, vector = self.b, self.shape, self.vector
-        columns = [b.gep(panel, [I64(j * vector.width)]) for j in range(shape.vectors)]
-        weights = [vector.load(column, shape.dtype) for column in columns]
+        weights = shape.load_weights(vector, panel)
         if shape.streams and _TAKES_WHOLE_LINES:
-            for column in columns:
-                prefetch(b, b.gep(column, [I64(_STEPS_PREFETCHED * shape.columns)]))
+            for column in range(0, shape.columns, CACHE_LINE // shape.weight_dtype.itemsize):
+                prefetch(b, b.gep(panel, [I64(column + _STEPS_PREFETCHED * shape.columns)]))
         for start, slots in zip(self.starts, self.sums, strict=True):
             value = vector.load_one(b.gep(start, [offset]), shape.dtype)
             for slot, weight in zip(slots, weights, strict=True):
                 b.store(vector.fma(value, weight, b.load(slot), shape.dtype), slot)
 
 
-class _Destination:
+class Destination:
     """The operands of the epilogue and the output, at a tile's first row."""
 
     def __init__(self, b: Any, shape: TileShape, finish: Finish, values: Any) -> None:
@@ -243,7 +254,7 @@ def tile_function(shape: TileShape, finish: Finish) -> Any:
         carried: Any, flags: Any,
     ) -> Any:  # fmt: skip
         def lower(context: Any, b: Any, signature: Any, values: Any) -> None:
-            count, destination = values[2], _Destination(b, shape, finish, values[7:-2])
+            count, destination = values[2], Destination(b, shape, finish, values[7:-2])
             carried, flags = values[-2:]
             pauses = _has(b, flags, PAUSES)
             with b.if_then(_has(b, flags, COLD)):

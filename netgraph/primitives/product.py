@@ -8,12 +8,23 @@ import numpy as np
 
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Epilogue
+from netgraph.ir.expr import maximum
+from netgraph.ir.formula import trace
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.types import Shape, TensorType, broadcast_shapes, common_dtype, require
+from netgraph.ir.types import (
+    FLOAT32,
+    HALVES,
+    Shape,
+    TensorType,
+    broadcast_shapes,
+    common_dtype,
+    require,
+)
 from netgraph.kernels import gemm
 from netgraph.kernels.epilogue import NO_EPILOGUE, apply_epilogue
 from netgraph.kernels.tuning import Choice
-from netgraph.primitives import Fusing, Permute, reshape
+from netgraph.primitives import Fusing, Map, Permute, View, reshape
+from netgraph.primitives.pooling import Pooling
 
 
 def _blas_product(context: object, a: np.ndarray, b: np.ndarray, output: np.ndarray) -> None:
@@ -37,11 +48,16 @@ def _as_one_matrix(
 
 
 class Product(Fusing):
-    """`A.transpose(a_axes) @ B.transpose(b_axes)`, on inputs of one rank. Leading axes broadcast."""
+    """`A.transpose(a_axes) @ B.transpose(b_axes)`, on inputs of one rank. Leading axes broadcast.
+
+    On the CPU, B may be 16-bit beside a float32 A. The kernel widens it.
+    """
 
     a_axes: Shape
     b_axes: Shape
     weight_side: int = 1
+    rectified: bool = False
+    """A comes from a ReLU, so many of its elements are zeros."""
 
     def _shapes(self, inputs: Sequence[TensorType]) -> list[list[int]]:
         pairs = zip(inputs, (self.a_axes, self.b_axes), strict=False)
@@ -50,9 +66,9 @@ class Product(Fusing):
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         a, b = self._shapes(inputs)
         require(a[-1] == b[-2], f"cannot multiply {a} by {b}: {a[-1]} is not {b[-2]}")
-        return [
-            TensorType((*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]), common_dtype(inputs[:2]))
-        ]
+        widens = inputs[0].dtype == FLOAT32 and inputs[1].dtype in HALVES
+        dtype = common_dtype(inputs[: 1 if widens else 2])
+        return [TensorType((*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]), dtype)]
 
     def _sides(self, inputs: Sequence[Buffer]) -> tuple[Buffer, Buffer]:
         return inputs[0].transpose(*self.a_axes), inputs[1].transpose(*self.b_axes)
@@ -70,7 +86,8 @@ class Product(Fusing):
         layer = f"product of {a} and {list(b.shape)}"
         choice = emit.tuning.choose(layer) if y.size > y.shape[-1] else Choice()
         before = self.bound_prologue(inputs)
-        gemm.matmul(emit, a, b, y, epilogue, before and (self.prologue_side, before), choice)
+        prologue = before and (self.prologue_side, before)
+        gemm.matmul(emit, a, b, y, epilogue, prologue, choice, self.rectified)
 
     def takes_prologue(
         self, side: int, inputs: Sequence[TensorType], operands: Sequence[TensorType]
@@ -90,6 +107,13 @@ class Product(Fusing):
         return 2 * outputs[0].size * self._shapes(inputs)[0][-1]
 
 
+def _is_rectified(x: Value) -> bool:
+    while x.producer and isinstance(x.producer.op, View | Permute | Pooling):
+        x = x.producer.inputs[0]
+    op = x.producer.op if x.producer else None
+    return isinstance(op, Map) and op.formula == trace(lambda x: maximum(x, 0), [FLOAT32])
+
+
 def matmul(graph: Graph, a: Value, b: Value, engine: str = "") -> Value:
     """`a @ b` for ranks of two and up. An operand that was just transposed is read in place."""
     rank, sources, axes = max(a.ndim, b.ndim), [], []
@@ -100,4 +124,6 @@ def matmul(graph: Graph, a: Value, b: Value, engine: str = "") -> Value:
         added = rank - side.ndim
         sources.append(reshape(graph, side, (1,) * added + side.shape))
         axes.append((*range(added), *(axis + added for axis in order)))
-    return graph.apply(Product(a_axes=axes[0], b_axes=axes[1], engine=engine), *sources)
+    common_dtype([a, b])
+    product = Product(a_axes=axes[0], b_axes=axes[1], engine=engine, rectified=_is_rectified(a))
+    return graph.apply(product, *sources)

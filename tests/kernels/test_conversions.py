@@ -5,13 +5,10 @@ import numpy as np
 import pytest
 
 from netgraph import core
-from netgraph.ir.graph import Graph
 from netgraph.ir.types import FLOAT16, HALVES, SMALL_FLOATS, SMALL_INTEGERS, stored_as
 from netgraph.kernels.conversions import from_compact, to_compact
-from netgraph.primitives import elementwise
-from netgraph.runtime.context import NetState, OpContext
-from netgraph.runtime.store import Store
 from netgraph.workspace import Workspace
+from tests.kernels.harness import emitted
 
 
 def every_value(dtype):
@@ -34,10 +31,8 @@ def cast(x, dtype, **args):
     return workspace.fetch_blob("y")
 
 
-def mapped(function, x):
-    graph = Graph()
-    y = elementwise(graph, function, graph.constant(x))
-    return OpContext(NetState(Store()), None).evaluate(graph, y)
+def mapped(function, x, dtype):
+    return emitted(lambda emit, x, y: emit.map(function, [x], [y]), [x], x.shape, dtype)
 
 
 def assert_same(actual, expected):
@@ -79,5 +74,7 @@ def test_float16_without_the_processor():
     """The arithmetic that serves CUDA, and processors that cannot convert."""
     with np.errstate(all="ignore"):
         values, singles = every_value(FLOAT16), hard_cases(FLOAT16)
-        assert_same(mapped(lambda x: from_compact(x, np.dtype("f4")), values), np.float32(values))
-        assert_same(mapped(lambda x: to_compact(x, FLOAT16), singles), np.float16(singles))
+        assert_same(
+            mapped(lambda x: from_compact(x, np.dtype("f4")), values, "f4"), np.float32(values)
+        )
+        assert_same(mapped(lambda x: to_compact(x, FLOAT16), singles, "f2"), np.float16(singles))

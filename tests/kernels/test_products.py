@@ -27,10 +27,21 @@ def test_matmul_of_any_size_and_order(rows, terms, columns, flip_a, flip_b):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_skipping_zero_inputs_hides_no_bad_weight(bad):
     net, feeds = core.Net("dense"), {"x": np.maximum(noise(1, 300), 0), "w": noise(40, 300)}
-    net.FC(["x", "w"], "y")
+    net.FC([net.Relu("x", "rectified"), "w"], "y")
+    assert "add_scaled_rows" in " ".join(kernels_of(net, feeds, ["y"]))
     assert_close(run(net, feeds, ["y"]), reference(net, feeds, ["y"]))
     feeds["w"][3, np.argmin(feeds["x"])] = bad
     assert np.isnan(run(net, feeds, ["y"])[0]).nonzero()[1].tolist() == [3]
+
+
+@pytest.mark.parametrize("rows, dtype", [(1, "f4"), (3, "f2"), (1, "bfloat16"), (20, "f2")])
+@pytest.mark.parametrize("terms, columns", [(3, 64), (301, 250)])
+def test_a_layer_is_one_launch_on_its_stored_weights(rows, dtype, terms, columns):
+    x, w, bias = noise(rows, terms), noise(columns, terms, seed=1).astype(dtype), noise(columns)
+    net, feeds = core.Net("layer"), {"x": x, "w": w, "b": bias}
+    net.Relu(net.FC(["x", net.Cast("w", "wide"), "b"], "sum"), "y")
+    assert kernels_of(net, feeds, ["y"]) == ["gemv" if rows <= 4 else "product"]
+    assert_close(run(net, feeds, ["y"]), [np.maximum(x @ w.astype("f8").T + bias, 0)])
 
 
 def test_blas_engine_gives_the_same_product():

@@ -8,6 +8,7 @@ from netgraph.compiler.passes import (
     attention,
     bands,
     fusion,
+    halves,
     integers,
     layer_norm,
     layout,
@@ -32,6 +33,7 @@ RULES: tuple[Rule, ...] = (
     # Scales go into weights before fusion would put them into formulas.
     affine.merge_lines,
     affine.scale_weights,
+    halves.read_narrow_weights,
     integers.absorb_maps,
     fusion.fuse_maps,
     integers.absorb_remaining_maps,
