@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    job = load_job(args)
+    job = load_job(args, only_outputs=True)
     job.workspace.seed(args.seed or 0)
     with job.blaming_inputs():
         if args.output:

@@ -14,9 +14,9 @@ def _is_bookkeeping(op: OperatorDef, side: int, slot: int) -> bool:
     """Of an input (side 0) or an output (side 1)."""
     if any(a.name == ("text_inputs", "text_outputs")[side] and slot in a.ints for a in op.arg):
         return True
-    if op.type not in OPERATORS:
+    cls = OPERATORS.get(op.type)
+    if cls is None or not cls.bookkeeping:
         return False
-    cls = OPERATORS[op.type]
     roles = cls.signature.split("->")[side].replace(",", " ").split()
     return slot < len(roles) and roles[slot].rstrip("?+*") in cls.bookkeeping
 

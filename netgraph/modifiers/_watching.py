@@ -88,6 +88,9 @@ class WatchBlobs(NetModifier):
         self._blobs, self._every = patterns_of(blobs), whole_number("every", every, 1)
         self._per_channel, self._histogram = per_channel, bool(histogram)
 
+    def _chosen(self, editor: NetEditor) -> list[Write]:
+        return editor.select(self._blobs)
+
     def _measures(self, editor: NetEditor, writes: Sequence[Write]) -> list[dict[str, Any]]:
         """The arguments of each write's Watch op."""
         axes = channel_axes(editor) if self._per_channel else {}
@@ -95,7 +98,7 @@ class WatchBlobs(NetModifier):
         return [args | {"channel_axis": axes[write]} if axes else args for write in writes]
 
     def edit(self, editor: NetEditor) -> None:
-        chosen = set(without_carried_weights(editor, editor.select(self._blobs)))
+        chosen = set(without_carried_weights(editor, self._chosen(editor)))
         writes = list(filter(chosen.__contains__, editor.writes))
         records, updates = collections.defaultdict(list), _Updates(editor, self._every)
         already = collections.defaultdict(list)

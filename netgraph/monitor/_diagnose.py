@@ -10,18 +10,18 @@ from netgraph import workspace as workspaces
 from netgraph.errors import InputError, NetError
 from netgraph.io.atomic import PathLike, check_writable
 from netgraph.ir.blob import all_ops
-from netgraph.ir.dataflow import Write, is_probe, real_readers
+from netgraph.ir.dataflow import Write, real_readers
 from netgraph.ir.types import BFLOAT16, COMPACT, FLOAT16, HALVES, is_float
-from netgraph.modifiers import NetEditor, WatchBlobs
 from netgraph.modifiers._base import as_net, whole_number
-from netgraph.modifiers._holding import Holder, needed_for_replay, remove_probes
-from netgraph.modifiers._watching import channel_axes
+from netgraph.modifiers._holding import remove_probes
+from netgraph.modifiers._selection import holds_data
 from netgraph.monitor._evidence import Step
 from netgraph.monitor._finding import Claim, Finding
 from netgraph.monitor._monitor import Monitor
 from netgraph.monitor._series import Series
-from netgraph.monitor._symptoms import RECTIFIERS, SATURATION
-from netgraph.ops.statistics.replay import Replayer, decides_on, results_of
+from netgraph.monitor._survey import Survey, key_of
+from netgraph.monitor._symptoms import only_rearranges
+from netgraph.ops.statistics.replay import Replayer, decides_on
 from netgraph.proto import NetDef
 from netgraph.runtime.net import apart
 
@@ -49,36 +49,6 @@ def scratch_workspace(net: core.Net, source: workspaces.Workspace | None) -> wor
     return scratch
 
 
-class _WatchEverything(WatchBlobs):
-    """Histograms and channels cost the most, so it takes them only where a check reads them."""
-
-    def __init__(self, for_a_report: bool) -> None:
-        super().__init__()
-        self._for_a_report, self.held = for_a_report, dict[tuple[str, int, bool], str]()
-        """The blob that keeps each value which a replay needs."""
-
-    def _measures(self, editor: NetEditor, writes: Sequence[Write]) -> list[dict[str, Any]]:
-        axes, whole = channel_axes(editor), self._for_a_report
-
-        def measures(write: Write) -> dict[str, Any]:
-            squashed = any(op.type in SATURATION for op, _ in write.readers)
-            if squashed or (write.op is not None and write.op.type in RECTIFIERS):
-                return {"histogram": whole or squashed, "channel_axis": axes[write]}
-            return {} if whole else {"histogram": False, "floats_only": True}
-
-        return list(map(measures, writes))
-
-    def edit(self, editor: NetEditor) -> None:
-        flow, holder = editor._flow, Holder(editor)
-        results = results_of(flow, editor.net.Proto().external_output)
-        self.held = {_key(w): holder.to_the_end(w) for w in needed_for_replay(flow.steps, results)}
-        super().edit(editor)
-
-
-def _key(write: Write) -> tuple[str, int, bool]:
-    return write.blob, -1 if write.op is None else write.op_index, write._is_nested
-
-
 class Diagnosis:
     """Runs a watched copy of a net in a workspace, which it changes as the net would.
 
@@ -99,7 +69,9 @@ class Diagnosis:
             check_writable(report)
         self._net, self._workspace, self._report = private_copy(net), workspace, report
         self._narrow = [FLOAT16] * fp16 + [BFLOAT16] * bf16
-        watching = _WatchEverything(for_a_report=report is not None)
+        types = {name: workspace._store.blob(name).type for name in workspace.blob_names()}
+        integers = {n for n, t in types.items() if t and not t.encoding and not is_float(t.dtype)}
+        watching = Survey(integers, for_a_report=report is not None)
         watching(self._net)
         together = any(op.type.endswith("Allreduce") for op in self._net.Proto().op)
         ranks: Literal["merged", "own"] = "merged" if together else "own"
@@ -134,7 +106,7 @@ class Diagnosis:
             self._samples[each] = self._samples.get(each, 0) + 1
 
     def _given(self, write: Write) -> Any:
-        name = self._held.get(_key(write))
+        name = self._held.get(key_of(write))
         if name is not None and not self._workspace.has_blob(name) and write.op is None:
             name = write.blob  # the run ended before the op that writes over it
         if name is None or not self._workspace.has_blob(name):
@@ -167,17 +139,17 @@ class Diagnosis:
         """Otherwise the values end at ops whose results are finite floats, as a mask's do."""
         net = self._monitor._net
         floats = {each._write for each in self._monitor.series() if is_float(each.dtype)}
-        results = set(net.results)
-        for series in bad:
-            deciders = {id(read.op) for read in real_readers(series._write) if decides_on(read)}
-            if series._write in results or series._write._is_nested or series.dtype in COMPACT:
+        results, pending = set(net.results), [each._write for each in bad]
+        if any(each._write._is_nested or each.dtype in COMPACT for each in bad):
+            return True
+        while pending:
+            if (write := pending.pop()) in results:
                 return True
-            for follower in net.followers[series._write]:
-                if (
-                    id(follower.op) in deciders
-                    and follower not in floats
-                    and not is_probe(follower.op)
-                ):
+            deciders = {id(read.op) for read in real_readers(write) if decides_on(read)}
+            for follower in (each for each in net.followers[write] if each not in floats):
+                if only_rearranges(follower):
+                    pending.append(follower)
+                elif id(follower.op) in deciders and holds_data(follower):
                     return True
         return False
 

@@ -8,7 +8,7 @@ from netgraph.modifiers._selection import holds_data
 from netgraph.monitor._finding import Claim, Finding, finding_at, op_in_words
 from netgraph.monitor._series import NetMap, Series
 from netgraph.monitor._spread import Spread
-from netgraph.monitor._symptoms import Symptoms
+from netgraph.monitor._symptoms import Symptoms, only_rearranges
 
 __all__ = ["STOPPED", "Finding", "findings_of", "op_in_words", "verdict"]
 
@@ -56,10 +56,16 @@ def _blame_jumps(claims: Sequence[Claim], downstream: Downstream) -> None:
             jump.finding.kind, jump.finding.is_fault = "exploding", True
 
 
+def _as_made(write: Write) -> Write:
+    while only_rearranges(write):
+        write = write.sources[0]
+    return write
+
+
 def _is_another_overflow(cause: Claim, effect: Claim, under: set[Write]) -> bool:
     """Each stretch of ops that leaves float16's range needs mending by itself."""
     both = cause.finding.kind == effect.finding.kind == "fp16_overflow" and cause.finding.is_fault
-    return both and under.isdisjoint(effect.write.sources)
+    return both and under.isdisjoint(map(_as_made, effect.write.sources))
 
 
 def _dead_now(claims: Sequence[Claim], roots: Sequence[Finding]) -> list[Finding]:
@@ -107,12 +113,12 @@ def findings_of(
         for root, under in roots:
             follows = _explains(root, claim) and claim.write in downstream(root.write)
             if follows and not _is_another_overflow(root, claim, under):
-                under.add(claim.write)
+                under.add(_as_made(claim.write))
                 _put_under(root, claim)
                 break
         else:
             if not claim.is_symptom:
-                roots.append((claim, {claim.write}))
+                roots.append((claim, {_as_made(claim.write)}))
     found = [root.finding for root, _ in roots]
     faults = sum(each.is_fault for each in found)
     return found[:faults] + _dead_now(claims, found) + found[faults:]

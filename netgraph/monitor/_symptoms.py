@@ -16,6 +16,7 @@ from netgraph.ops.statistics.summary import Statistics
 RECTIFIERS = ("Relu", "Clip", "HardSwish")
 SATURATION = {"Sigmoid": 6.0, "Tanh": 3.0}  # past these, the slope is under 1% of its best
 _LINEAR = ("Conv", "FC", "MatMul", "BatchMatMul", "Gemm", "SpatialBN")
+_REARRANGING = ("Copy", "ExpandDims", "Flatten", "OnnxReshape", "Reshape", "Squeeze", "Transpose")
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _FEWEST_VALUES = 8  # fewer can all be zero, tiny or extreme by chance
 _SAMPLES_TO_DIE = 5
@@ -32,6 +33,12 @@ class _Sign(NamedTuple):
     """None for a symptom, which is shown only under a cause."""
     step: int = 0
     began: int = NEVER
+
+
+def only_rearranges(write: Write) -> bool:
+    """Whether it holds just the values of its op's first input."""
+    op = write.op
+    return op is not None and op.type in _REARRANGING and write.blob == op.output[0]
 
 
 def inputs_in_words(write: Write, series: Mapping[Write, Series], step: int = NEVER) -> str:
@@ -99,7 +106,10 @@ class Symptoms:
         return float(series._history.peak_rms[series._row])
 
     def _first_input(self, series: Series) -> Series | None:
-        return self._series.get(series._write.sources[0]) if series._write.sources else None
+        write = next(iter(series._write.sources), None)
+        while write is not None and write not in self._series and only_rearranges(write):
+            write = write.sources[0]
+        return None if write is None else self._series.get(write)
 
     def _inputs(self, series: Series) -> str:
         return inputs_in_words(series._write, self._series)
@@ -150,7 +160,8 @@ class Symptoms:
             yield _Sign("dead", message, None, since)
 
     def _saturated(self, series: Series, total: Statistics) -> Iterator[_Sign]:
-        limit, source = SATURATION.get(series.op_type), self._first_input(series)
+        limit = SATURATION.get(series.op_type)
+        source = None if limit is None else self._first_input(series)
         if limit is None or source is None or source.total.count < _FEWEST_VALUES:
             return
         window, order = source._history.windows[-1], self._net.order

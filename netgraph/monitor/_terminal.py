@@ -92,7 +92,7 @@ def _details(finding: Finding, name_all: bool) -> list[str]:
     lines = finding.message.splitlines()
     lines += [f"In sample {finding.sample}"] * (finding.sample is not None)
     if finding.built_at and finding.built_at not in finding.message:
-        lines.append(f"Built at {finding.built_at}")
+        lines.append(f"From {finding.built_at}")
     alike = [each for each in finding.consequences if each.kind == finding.kind]
     if name_all and finding.kind == "fp16_overflow" and alike:
         return lines + [f"Also {op_in_words(each)}, {each.blob!r}" for each in alike]

@@ -180,4 +180,4 @@ def test_the_terminal_gets_a_line_per_blob(encoding, tallest):
     assert r"[bold]\x1b" in logged
     assert logged.endswith("NaN")
     assert fault.startswith("FAULT nan at op 3 (Log)")
-    assert "Built at test_monitor.py:" in built
+    assert "From test_monitor.py:" in built
