@@ -40,7 +40,9 @@ def runtimes(model, requests, least_cosine=0.9999):
     }
     ours, theirs = (answers[name](requests[0])[0] for name in ("netgraph", "ONNX Runtime"))
     assert np.vdot(ours, theirs) >= least_cosine * np.linalg.norm(ours) * np.linalg.norm(theirs)
-    return {name: lambda answer=answer: list(map(answer, requests)) for name, answer in answers.items()}
+    return {
+        name: lambda answer=answer: list(map(answer, requests)) for name, answer in answers.items()
+    }
 
 
 def classify():
@@ -63,12 +65,20 @@ def train(image_channels, features):
     """An SGD step on 64 images of 28 x 28: 3x3 convolutions with pooling, and then dense layers."""
     model, layers, top = model_helper.ModelHelper("step"), [], "x"
     for at, (before, after) in enumerate(itertools.pairwise(image_channels)):
-        top = brew.relu(model, brew.conv(model, top, f"c{at}", before, after, kernel=3, pad=1), f"r{at}")
+        top = brew.relu(
+            model, brew.conv(model, top, f"c{at}", before, after, kernel=3, pad=1), f"r{at}"
+        )
         top = brew.max_pool(model, top, f"p{at}", kernel=2, stride=2)
-        layers += torch.nn.Conv2d(before, after, 3, padding=1), torch.nn.ReLU(), torch.nn.MaxPool2d(2)
+        layers += (
+            torch.nn.Conv2d(before, after, 3, padding=1),
+            torch.nn.ReLU(),
+            torch.nn.MaxPool2d(2),
+        )
     layers.append(torch.nn.Flatten())
     for at, (before, after) in enumerate(itertools.pairwise(features)):
-        top = brew.fc(model, brew.relu(model, top, f"h{at}") if at else top, f"f{at}", before, after)
+        top = brew.fc(
+            model, brew.relu(model, top, f"h{at}") if at else top, f"f{at}", before, after
+        )
         layers += [torch.nn.ReLU()] * (at > 0) + [torch.nn.Linear(before, after)]
     model.net.SoftmaxWithLoss([top, "label"], ["prob", "loss"])
     model.AddGradientOperators(["loss"])
@@ -79,7 +89,11 @@ def train(image_channels, features):
     for name, value in zip(model.params, rival.parameters(), strict=True):
         space.feed_blob(name, value.detach().numpy())
     space.create_net(model.net, outputs=["loss"])
-    x, labels, sgd = torch.randn(64, 1, 28, 28), torch.randint(10, [64]), torch.optim.SGD(rival.parameters(), 0.01)
+    x, labels, sgd = (
+        torch.randn(64, 1, 28, 28),
+        torch.randint(10, [64]),
+        torch.optim.SGD(rival.parameters(), 0.01),
+    )
 
     def ours():
         space.feed_blob("x", x.numpy())
@@ -102,8 +116,12 @@ def train(image_channels, features):
 WORK = {
     "ResNet-50, batch 1": classify,
     "MiniLM, 128 tokens": lambda: embed([(1, 128)]),
-    "MiniLM, six shapes in turn": lambda: embed([(1, 9), (2, 31), (1, 78), (3, 17), (1, 44), (2, 60)]),
-    "MiniLM in int8, 128 tokens": lambda: embed([(1, 128)], "model_quantized.onnx", least_cosine=0.98),
+    "MiniLM, six shapes in turn": lambda: embed(
+        [(1, 9), (2, 31), (1, 78), (3, 17), (1, 44), (2, 60)]
+    ),
+    "MiniLM in int8, 128 tokens": lambda: embed(
+        [(1, 128)], "model_quantized.onnx", least_cosine=0.98
+    ),
     "A training step of an MLP": lambda: train([1], [784, 256, 10]),
     "A training step of a conv net": lambda: train([1, 32, 64], [64 * 49, 128, 10]),
 }
@@ -121,7 +139,9 @@ def main():
         if any(word in label for word in args.words):
             rivals = prepare()
             ours, *others = race(list(rivals.values()), args.rounds)
-            shown = ", ".join(f"{name} {ms:.3g} ms" for name, ms in zip(list(rivals)[1:], others, strict=True))
+            shown = ", ".join(
+                f"{name} {ms:.3g} ms" for name, ms in zip(list(rivals)[1:], others, strict=True)
+            )
             print(f"| {label} | {ours:.3g} ms | {shown} | {min(others) / ours:.2f} |", flush=True)
 
 

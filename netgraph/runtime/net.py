@@ -20,7 +20,7 @@ from netgraph.ir.blob import all_ops
 from netgraph.ir.context import Starting
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.graph import Graph
-from netgraph.ir.operator import HostOperator, Operator
+from netgraph.ir.operator import Effect, HostOperator, Operator
 from netgraph.ir.origin import Origin
 from netgraph.proto import NetDef
 from netgraph.runtime.context import NetState, OpContext
@@ -62,8 +62,14 @@ def _carried_over(instructions: Sequence[Instruction]) -> set[str]:
 
 
 def _key_on_disk(net: NetDef, instructions: Sequence[Instruction]) -> str | None:
-    """None for a net with a user's own op, whose code can change, or one that mostly holds weights."""
-    if len(net.op) < _FEWEST_OPS_WORTH_STORING or not all(e.op.takes_sizes for e in instructions):
+    """None where the NetDef does not say all: a user's op can change, and so can the number of ranks.
+
+    Nor is it worth hashing a net that is tiny, or mostly holds weights.
+    """
+    ops = [each.op for each in instructions]
+    if len(ops) < _FEWEST_OPS_WORTH_STORING or any(
+        not op.takes_sizes or op.effects & Effect.COLLECTIVE for op in ops
+    ):
         return None
     if sum(len(arg.floats) for op in net.op for arg in op.arg) > _MOST_FLOATS_WORTH_HASHING:
         return None

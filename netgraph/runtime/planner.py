@@ -96,6 +96,11 @@ class Planner:
         return plan
 
 
+def _outline(program: Program) -> list[object]:
+    rows = (*program.preparing.rows, *program.code.rows)
+    return [(row.op, row.callback.function) for row in rows if row.callback]
+
+
 class _Recompile:
     """Compiles a program again, for the blobs that it first met."""
 
@@ -115,5 +120,5 @@ class _Recompile:
         )
         with settings.override(**self._settings):
             compiled = self._segment.compile(sources, self._device.emitter, run_graph)
-        assert compiled is not None and compiled.program.code.rows == self._program.code.rows
+        assert compiled is not None and _outline(compiled.program) == _outline(self._program)
         return compiled

@@ -29,7 +29,7 @@ from netgraph.kernels.target import L2_BYTES
 
 _FORMAT = b"netgraph-program-1\n"
 _DIGEST_BYTES = 32
-_MOST_PER_SEGMENT = 8
+_MOST_PER_SEGMENT, _MOST_FILES = 8, 2000
 _LARGEST_SHARE = 16
 """No program may take more than one part in this many of the cache."""
 _IMPORTED_AT = time.time_ns()
@@ -38,6 +38,8 @@ _RECORDS = {
     for name, each in vars(program).items()
     if hasattr(each, "_fields") or each is Program
 }
+_usage: dict[Path, tuple[int, int]] = {}
+"""The files and bytes in a folder of programs, as far as this process knows."""
 
 
 def program_folder() -> Path:
@@ -149,11 +151,27 @@ def store(key: str, made: Program, tried: set[str]) -> None:
         program_folder().mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
             file.write(_FORMAT + digest + body.getvalue())
-        total = siblings = 0
-        for each, size in _newest_first("[0-9a-f]*"):
-            total, siblings = total + size, siblings + each.name.startswith(key)
-            if total > settings.max_program_bytes or (
-                each.name.startswith(key) and siblings > _MOST_PER_SEGMENT
-            ):
-                each.unlink(missing_ok=True)
-                total -= size
+        _remove_all_but(_newest_first(f"{key}-*"), _MOST_PER_SEGMENT, settings.max_program_bytes)
+        _make_room(path.stat().st_size)
+
+
+def _remove_all_but(files: list[tuple[Path, int]], count: int, nbytes: int) -> tuple[int, int]:
+    """Keep the first files that come within both limits. Returns how many, and their bytes."""
+    kept = total = 0
+    for path, size in files:
+        if kept < count and total + size <= nbytes:
+            kept, total = kept + 1, total + size
+        else:
+            path.unlink(missing_ok=True)
+    return kept, total
+
+
+def _make_room(added: int) -> None:
+    """The folder is counted once, and again only when it may be full."""
+    folder, limit = program_folder(), settings.max_program_bytes
+    count, total = _usage.get(folder, (_MOST_FILES, 0))
+    _usage[folder] = count + 1, total + added
+    if count >= _MOST_FILES or total + added > limit:
+        _usage[folder] = _remove_all_but(
+            _newest_first("[0-9a-f]*"), _MOST_FILES * 7 // 8, limit * 7 // 8
+        )
