@@ -119,7 +119,7 @@ class Conversion:
         assert modifier.comparison is not None
         if isinstance(modifier, modifiers.Quantize):
             alone = {each.blob: each.damage for each in modifier.layers}
-            notes = {x.blob: f"left as {x.form}" for x in modifier.layers if x.form != "int8"}
+            notes = {x.blob: f"backed off to {x.form}" for x in modifier.layers if x.form != "int8"}
         else:
             notes = {each.blob: f"kept in float32: {each.reason}" for each in modifier.kept}
         summary = (
@@ -132,9 +132,9 @@ class Conversion:
 
 def _print_ranking(modifier: modifiers.Quantize) -> None:
     rows = [
-        (x.name, x.op_type, f"{x.weights:,}", f"{x.damage:.1e}", f"{x.weight_damage:.1e}", x.form)
+        (x.name, x.op_type, f"{x.weights:,}", f"{x.damage:.1e}", x.form, f"{x.damage_left:.1e}")
         for x in modifier.layers
     ]
-    print_table(["layer", "type", "weights", "error alone", "weights only", "becomes"], rows)
+    print_table(["layer", "type", "weights", "error alone", "becomes", "its error"], rows)
     counts = collections.Counter(each.form for each in modifier.layers)
     print("\nLayers:", ", ".join(f"{count} {form}" for form, count in sorted(counts.items())) + ".")

@@ -111,7 +111,7 @@ def main(args: argparse.Namespace) -> int:
     changing, watching = list(_changing(args)), list(_watching(args))
     if not (changing or watching or args.precision):
         raise NetError("No modifier was given. See 'netgraph modify --help'.")
-    net = load_net(args.net)
+    net = load_net(args.net, fallback=args.fallback)
     weights = read_weights(args.init) if args.init else {}
     init_net = weights if isinstance(weights, Net) else None
     if not isinstance(weights, Net):

@@ -14,7 +14,7 @@ def loaded_weights(net: core.Net, init_net: core.Net | None) -> dict[str, Any]:
     if init_net is not None:
         workspace.run_net_once(init_net)
     made = {name: workspace.fetch_blob(name) for name in workspace.blob_names()}
-    return made | net.initializers
+    return made | dict(net.initializers)
 
 
 def randomly_filled(init_net: core.Net | None) -> set[str]:

@@ -6,6 +6,7 @@ Only statistics and histograms outlive a run, so memory does not grow with the s
 import collections
 import dataclasses
 from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,22 @@ from netgraph.modifiers._precision.ranges import Grid, Method
 from netgraph.modifiers._precision.subject import Runner, Subject
 from netgraph.ops.statistics.summary import Statistics
 
+Form = Literal["int8", "int8 by row", "int8 weights", "float32"]
+
 _BUCKETS = 2048
+_LEAST_PEAK = 1e-30
 _STRENGTHS = (0.25, 0.5, 0.75)
 _MOST_EVENING = 100.0
 _WORTHWHILE = 0.8
 """Evening costs a multiplication, so it must leave at most this share of the squared error."""
+
+
+class Rounded(NamedTuple):
+    """The blobs that hold an activation as a layer reads it."""
+
+    values: str
+    peaks: str | None = None
+    """What each row was divided by, so the layer's result must be multiplied by it."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,37 +48,52 @@ class Activation:
     """Each channel is multiplied by its factor first, and its weights are divided by it."""
     power: np.ndarray | None = None
     """Each channel's mean square, after the factors."""
+    by_row: bool = False
+    """Each row is then divided by its largest magnitude, so one large token coarsens no other."""
 
-    @property
-    def grid(self) -> Grid:
-        return Grid.over(self.low, self.high)
+    def scaled(self, rewrite: Rewrite) -> Rounded:
+        def add(op_type: str, role: str, *inputs: str, **args: Any) -> str:
+            return rewrite.add(op_type, inputs, rewrite.fresh(f"{self.name}/{role}"), **args)
 
-    def scaled(self, rewrite: Rewrite) -> str:
-        if self.factors is None:
-            return self.name
-        factors = rewrite.weight(f"{self.name}/factors", self.factors)
-        evened = rewrite.fresh(f"{self.name}/evened")
-        return rewrite.add("Mul", [self.name, factors], evened, broadcast=True)
+        x = self.name
+        if self.factors is not None:
+            factors = rewrite.weight(f"{self.name}/factors", self.factors)
+            x = add("Mul", "evened", x, factors, broadcast=True)
+        if not self.by_row:
+            return Rounded(x)
+        peaks = add("ReduceMax", "row_max", add("Abs", "abs", x), axes=[-1], keepdims=True)
+        least = rewrite.weight(f"{self.name}/least_peak", np.array(_LEAST_PEAK, FLOAT32))
+        peaks = add("Add", "row_peak", peaks, least, broadcast=True)
+        factor = add("Reciprocal", "row_factor", peaks)
+        return Rounded(add("Mul", "unit_rows", x, factor, broadcast=True), peaks)
 
-    def rounded(self, rewrite: Rewrite) -> str:
+    def rounded(self, rewrite: Rewrite) -> Rounded:
         """Add the ops that take it to 8 bits and back, which the compiler folds into products."""
-        grid = [rewrite.weight(f"{self.name}/{role}", x) for role, x in self.grid._asdict().items()]
-        inputs = [self.scaled(rewrite), *grid]
-        integers = rewrite.add("QuantizeLinear", inputs, rewrite.fresh(f"{self.name}/uint8"))
-        result = rewrite.fresh(f"{self.name}/rounded")
-        return rewrite.add("DequantizeLinear", [integers, *grid], result)
+        x, parts = self.scaled(rewrite), Grid.over(self.low, self.high)._asdict()
+        grid = [rewrite.weight(f"{self.name}/{role}", value) for role, value in parts.items()]
+        integers, result = (rewrite.fresh(f"{self.name}/{role}") for role in ("uint8", "rounded"))
+        rewrite.add("QuantizeLinear", [x.values, *grid], integers)
+        return x._replace(values=rewrite.add("DequantizeLinear", [integers, *grid], result))
 
 
-def _even_out(
+def _evening(sizes: np.ndarray, weight_peaks: np.ndarray, strength: float) -> np.ndarray:
+    """Factors that move a share of the channels' differences in size into the weights."""
+    # A channel that the samples leave near zero may be larger on other inputs.
+    seen = np.maximum(sizes, np.median(sizes[sizes > 0]) / 2)
+    weights = np.maximum(weight_peaks, weight_peaks.max() / _MOST_EVENING)
+    factors = weights ** (1 - strength) / seen**strength
+    return (factors / np.median(factors)).astype(FLOAT32)
+
+
+def _for_matrices(
     x: Activation, channels: Sequence[Statistics], rows: np.ndarray, largest: int
-) -> None:
-    """Move a few large channels' range into the weights, as far as lowers the product's error.
-
-    Otherwise they set the step for all the others, as they do in transformers.
-    """
+) -> dict[Form, Activation]:
+    """A few large channels would set the step for all the others, as they do in transformers."""
     low, high, power = np.array([(each.min, each.max, each.rms**2) for each in channels]).T
     magnitudes = np.abs(rows)
     peaks, weight_peaks = np.maximum(-low, high), magnitudes.max(0)
+    if not (power.any() and weight_peaks.any()):
+        return {"int8": x}
     weight_power = np.square(rows, dtype=np.float64).sum(0)
 
     def squared_error(factors: np.ndarray) -> float:
@@ -75,19 +102,15 @@ def _even_out(
         from_input = step**2 * (weight_power / factors**2).sum()
         return from_input + np.square(weight_steps).sum() * (power * factors**2).sum()
 
-    def factors_at(strength: float) -> np.ndarray:
-        # A channel that the samples leave near zero may be larger on other inputs.
-        seen = np.maximum(peaks, np.median(peaks[peaks > 0]) / 2)
-        weights = np.maximum(weight_peaks, weight_peaks.max() / _MOST_EVENING)
-        factors = weights ** (1 - strength) / seen**strength
-        return (factors / np.median(factors)).astype(FLOAT32)
-
+    best = min((_evening(peaks, weight_peaks, each) for each in _STRENGTHS), key=squared_error)
     x.power = power
-    if peaks.any() and weight_peaks.any():
-        best = min(map(factors_at, _STRENGTHS), key=squared_error)
-        if squared_error(best) < _WORTHWHILE * squared_error(np.ones_like(best)):
-            x.factors, x.power = best, power * best**2
-            x.low, x.high = (low * best).min(), (high * best).max()
+    if squared_error(best) < _WORTHWHILE * squared_error(np.ones_like(best)):
+        x.factors, x.power = best, power * best**2
+        x.low, x.high = (low * best).min(), (high * best).max()
+    factors = _evening(np.sqrt(power), weight_peaks, 0.5)
+    bounds = -float(low.min() < 0), float(high.max() > 0)
+    by_row = Activation(x.name, *bounds, x.zeros, factors, power * factors**2, by_row=True)
+    return {"int8": x, "int8 by row": by_row}
 
 
 def _histograms(subject: Subject, inputs: Sequence[Activation]) -> list[np.ndarray]:
@@ -97,7 +120,9 @@ def _histograms(subject: Subject, inputs: Sequence[Activation]) -> list[np.ndarr
     for x in inputs:
         names.append(rewrite.fresh(f"{x.name}/histogram"))
         bounds = {"lower_bound": x.low, "upper_bound": x.high, "num_buckets": _BUCKETS}
-        rewrite.add("AccumulateHistogram", [x.scaled(rewrite)], rewrite.fresh("counts"), **bounds)
+        rewrite.add(
+            "AccumulateHistogram", [x.scaled(rewrite).values], rewrite.fresh("counts"), **bounds
+        )
         rewrite.net.op[-1].output.append(names[-1])
     runner = Runner(Draft(rewrite.net, rewrite.weights), names)
     for sample in subject.samples():
@@ -120,7 +145,7 @@ def _narrow(x: Activation, counted: np.ndarray, method: Method, percentile: floa
 
 def calibrate(
     subject: Subject, layers: Sequence[Layer], method: Method, percentile: float, largest: int
-) -> dict[Layer, Activation]:
+) -> dict[Layer, dict[Form, Activation]]:
     """A layer is left out if its input stays a float, or has a value that is not finite."""
     groups = collections.defaultdict[tuple[str, bool], list[Layer]](list)
     for layer in layers:
@@ -129,20 +154,20 @@ def calibrate(
     names = {name for name, _ in groups}
     by_channel = {name for name, is_matrix in groups if is_matrix}
     watched = subject.watch(subject.draft, names, by_channel)
-    found: dict[Layer, Activation] = {}
+    found: dict[Layer, dict[Form, Activation]] = {}
     for (name, is_matrix), readers in groups.items():
         seen = watched[name]
         if seen.finite and not (seen.nans or seen.infs):
             x = Activation(name, seen.min, seen.max, seen.zeros)
+            forms: dict[Form, Activation] = {"int8": x}
             if is_matrix and seen.channels:
                 rows = np.concatenate([each.rows() for each in readers])
-                _even_out(x, seen.channels, rows, largest)
-            found |= dict.fromkeys(readers, x)
-    wide = [
-        x
-        for x in dict.fromkeys(found.values())
-        if x.high - x.low > 1e-4 * max(-x.low, x.high) > 1e-30
-    ]
+                forms = _for_matrices(x, seen.channels, rows, largest)
+                for layer in readers:
+                    layer.input_means = np.array([each.mean for each in seen.channels])
+            found |= dict.fromkeys(readers, forms)
+    every = dict.fromkeys(x for forms in found.values() for x in forms.values())
+    wide = [x for x in every if x.high - x.low > 1e-4 * max(-x.low, x.high) > _LEAST_PEAK]
     if method != "minmax" and wide:
         for x, counted in zip(wide, _histograms(subject, wide), strict=True):
             _narrow(x, counted, method, percentile)

@@ -26,8 +26,10 @@ class Layer:
     is_table: bool = False
     """It looks rows up. The weight is then its first input, and not its second."""
     is_matrix: bool = False
-    """The weight's other axis is summed with the last axis of the input."""
+    """Each row of its input, along the last axis, makes one row of its result."""
     weight: np.ndarray = dataclasses.field(init=False)
+    input_means: np.ndarray | None = None
+    """Of each channel of a matrix's input, once it is calibrated."""
 
     @property
     def weight_name(self) -> str:
@@ -58,13 +60,15 @@ def _layer(subject: Subject, position: int, op: OperatorDef) -> Layer | None:
         return Layer(position, op, 1 if parsed.order == "NCHW" else w.ndim - 1, False)
     if isinstance(parsed, Conv):
         return Layer(position, op, 0)
-    if isinstance(parsed, FC):
+    if is_dense := isinstance(parsed, FC):
         axis, turned = 0 if parsed.outputs_first else w.ndim - 1, False
     elif isinstance(parsed, MatMul | BatchMatMul) and w.ndim == 2:
         axis, turned = 0 if parsed.trans_b else 1, parsed.trans_a
     else:
         return None
+    y = subject.types.get(op.output[0], x)
     is_matrix = w.ndim == 2 and x.ndim >= 2 and not turned and x.shape[-1] == w.shape[1 - axis]
+    is_matrix = is_matrix and x.shape[:-1] == y.shape[:-1] and len(op.input) <= 2 + is_dense
     return Layer(position, op, axis, is_matrix=is_matrix)
 
 

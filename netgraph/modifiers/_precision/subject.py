@@ -283,7 +283,8 @@ class Subject:
         stale = {name for name in old if draft.weights.get(name) is not old[name]}
         had_initializers = bool(net.initializers)
         net.Proto().CopyFrom(draft.net)
-        net.initializers = {n: x for n, x in net.initializers.items() if n not in stale}
+        for name in stale.intersection(net.initializers):
+            del net.initializers[name]
         if self._init_net is not None:
             init = self._init_net.Proto()
             declared = bool(init.external_output)
