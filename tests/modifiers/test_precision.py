@@ -159,6 +159,14 @@ def test_a_layer_with_one_huge_row_gets_a_scale_for_each():
     assert error(run(net, x=x), expected) == pytest.approx(layer.damage_left, rel=0.05)
 
 
+def test_the_mean_error_of_rounded_weights_is_taken_out():
+    net, x = net_with(w=normal(64, 8)), 5 + normal(50, 64, scale=0.1)
+    net.MatMul(["x", "w"], "y")
+    Quantize({"x": x})(net)
+    # Left in, 7-bit weights would be off by about a hundredth.
+    assert 0 < error(run(net, x=x), x @ normal(64, 8)) < 0.003
+
+
 def test_tables_and_convolutions_in_an_init_net():
     init = core.Net(init_net_for({"table": normal(50, 32), "w": normal(4, 2, 3, 3)}))
     net = net_with().Proto()
@@ -229,6 +237,7 @@ def test_the_command(precision, tmp_path, monkeypatch, capsys):
     assert "tolerance" in capsys.readouterr().err and not (tmp_path / "no.onnx").exists()
     assert main([*line, "-o", "out.onnx", "--report", "out.html"]) == 0
     assert "before" in capsys.readouterr().out and (tmp_path / "out.html").exists()
-    x = normal(7, 16, seed=9)
+    x = batches()[0]["x"][:7]
     (y,) = onnxruntime.InferenceSession("out.onnx").run(None, {"x": x})
     assert 0 < error(y, run(two_layers(), x=x)) < 0.05
+    assert error(y, run(netgraph.load_net("out.onnx"), x=x)) < 0.005

@@ -113,6 +113,11 @@ def _for_matrices(
     return {"int8": x, "int8 by row": by_row}
 
 
+def _typical_mean(channel: Statistics) -> float:
+    """A mean that is small beside the spread may be one outlier's, and wrong for all the rest."""
+    return channel.mean if abs(channel.mean) > channel.rms / 3 else 0.0
+
+
 def _histograms(subject: Subject, inputs: Sequence[Activation]) -> list[np.ndarray]:
     rewrite, names = Rewrite(subject.draft, subject.outputs), []
     for op in subject.draft.net.op:
@@ -164,7 +169,7 @@ def calibrate(
                 rows = np.concatenate([each.rows() for each in readers])
                 forms = _for_matrices(x, seen.channels, rows, largest)
                 for layer in readers:
-                    layer.input_means = np.array([each.mean for each in seen.channels])
+                    layer.input_means = np.array(list(map(_typical_mean, seen.channels)))
             found |= dict.fromkeys(readers, forms)
     every = dict.fromkeys(x for forms in found.values() for x in forms.values())
     wide = [x for x in every if x.high - x.low > 1e-4 * max(-x.low, x.high) > _LEAST_PEAK]
