@@ -26,7 +26,6 @@ _FORMAT = 1
 _DTYPES = {dtype.name: dtype for dtype in CODE_OF_DTYPE}
 _SPECIAL = ("zeros", "nans", "positive_infs", "negative_infs")
 _ASIDES = ("before", "update", "clipping")
-_ASIDES = ("before", "update", "clipping")
 """Fields of a line that hold records of their own."""
 _END_BYTES = 1 << 16
 
