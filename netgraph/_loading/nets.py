@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from netgraph._collector import collector_paused
 from netgraph.core import Net
 from netgraph.errors import NetError, NetgraphError
 from netgraph.io.atomic import PathLike, check_writable
@@ -48,6 +49,7 @@ def _lift_weights(source: Source, net: Net) -> None:
             return
 
 
+@collector_paused()
 def net_from(source: Source, **onnx_options: Any) -> Net:
     """The options are `import_model`'s. A NetDef always keeps the ops that netgraph lacks."""
     if source.kind is Kind.ONNX:

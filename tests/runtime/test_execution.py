@@ -147,6 +147,7 @@ def test_two_callers_share_the_workers():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_runs_the_parents_net():
     net = dense_net()
     with settings.override(threads=2):
@@ -168,7 +169,7 @@ def test_ctrl_c_stops_a_long_loop():
     workspace.CreateNet(net)
     workspace.RunNet(net)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         workspace.RunNet(net, 10**9)
     signal.signal(signal.SIGINT, before)
