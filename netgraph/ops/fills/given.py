@@ -10,7 +10,7 @@ from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.context import Context
 from netgraph.ir.export import Exporter
-from netgraph.ir.expr import cast
+from netgraph.ir.expr import cast, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import HostOperator, Operator, Sample
 from netgraph.ir.registry import register
@@ -18,7 +18,7 @@ from netgraph.ir.sizes import varies
 from netgraph.ir.types import FLOAT32, INT64, MAX_RANK, TensorType, dtype_of_code, require
 from netgraph.ops.fills.base import Fill, converted
 from netgraph.ops.sample_tensors import floats, integers
-from netgraph.primitives import broadcast, elementwise, reshape
+from netgraph.primitives import broadcast, elementwise, iota, reshape
 from netgraph.proto import TensorProto
 
 _LARGEST_CONSTANT = 256
@@ -251,3 +251,31 @@ class Constant(Operator):
         yield Sample(data=np.array([0.1, 2]).tobytes(), dtype=13, shape=[2, 1])
         yield Sample(data=b"", dtype=1, shape=[0])
         yield Sample(data=b"abc", dtype=1, error="3 bytes")
+
+
+@register("DiagonalFill")
+class DiagonalFill(ConstantFill):
+    """Y = `value` where all the indices are equal, and 0 elsewhere. The rest is as in ConstantFill"""
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        def on_diagonal(value: Any, first: Any, *others: Any) -> Any:
+            for index in others:
+                value = where(index == first, value, 0)
+            return value
+
+        (whole,) = super().expand(graph, inputs)
+        require(whole.ndim >= 2, "it needs at least 2 axes")
+        indices = [iota(graph, n, whole.ndim - 1 - axis) for axis, n in enumerate(whole.shape)]
+        return [elementwise(graph, on_diagonal, whole, *indices)]
+
+    def reference(self, *inputs: Any) -> Any:
+        whole = super().reference(*inputs)
+        result, diagonal = np.zeros_like(whole), (np.arange(min(whole.shape)),) * whole.ndim
+        result[diagonal] = whole[diagonal]
+        return result
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
+        yield Sample(shape=[2, 3, 4], value=2.5)
+        yield Sample(shape=[0, 3], value=2)
+        yield Sample(shape=[3], error="2 axes")
