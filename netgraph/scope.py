@@ -61,10 +61,10 @@ def NameScope(prefix: str, reset: bool = False) -> Iterator[None]:
 @contextlib.contextmanager
 def DeviceScope(scope: proto.DeviceOption | None, node_name: str | None = None) -> Iterator[None]:
     """Mark new ops with a device. The outer scope's node name and extra info carry over."""
-    if not isinstance(scope, proto.DeviceOption) and not (scope is None and node_name):
+    if not isinstance(scope, proto.DeviceOption) and (scope or not node_name):
         raise NetError(f"A device scope needs a core.DeviceOption(...), not {scope!r}.")
     option = proto.DeviceOption()
-    if scope is not None:
+    if isinstance(scope, proto.DeviceOption):
         option.CopyFrom(scope)
     if node_name:
         option.node_name = node_name

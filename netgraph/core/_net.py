@@ -180,6 +180,18 @@ class Net(OpMethods):
     def insert_op_at_idx(self, op: proto.OperatorDef, op_idx: int) -> None:
         self.Proto().op.insert(op_idx, op)
 
+    def reroute_tensor(
+        self, tensor: Blob, new_producer: proto.OperatorDef, can_modify: Iterable[proto.OperatorDef]
+    ) -> None:
+        """Insert an op before the ops `can_modify`, which then read its output for `tensor`."""
+        ops, chosen = self.Proto().op, list(can_modify)
+        readers = [at for at, op in enumerate(ops) if op in chosen and str(tensor) in op.input]
+        if not readers:
+            raise NetError(f"None of the ops given reads {str(tensor)!r} in this net.")
+        for at in readers:
+            ops[at].input[:] = [new_producer.output[0] if n == tensor else n for n in ops[at].input]
+        ops.insert(readers[0], new_producer)
+
     def Const(
         self, array: Any, blob_out: Blob | None = None, dtype: DTypeLike | None = None
     ) -> Any:

@@ -16,11 +16,13 @@ from netgraph.optimizer._optimizers import (
     AdadeltaOptimizer,
     AdagradOptimizer,
     AdamOptimizer,
+    DecayAdagradOptimizer,
     FtrlOptimizer,
     MultiPrecisionSgdOptimizer,
     RmsPropOptimizer,
     SgdOptimizer,
     WeightDecayBuilder,
+    WngradOptimizer,
 )
 
 _LR_INJECTION = BlobReference("lr_injection")
@@ -188,6 +190,31 @@ def build_adadelta(
 ) -> AdadeltaOptimizer:
     """As `build_adagrad`, with `AdadeltaOptimizer`."""
     optimizer = AdadeltaOptimizer(base_learning_rate, **kwargs)
+    return _build(model, optimizer, max_gradient_norm, allow_lr_injection, parameters)
+
+
+def build_decay_adagrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> DecayAdagradOptimizer:
+    """As `build_sgd`, with `DecayAdagradOptimizer`."""
+    optimizer = DecayAdagradOptimizer(base_learning_rate, **kwargs)
+    return _build(model, optimizer, max_gradient_norm, allow_lr_injection)
+
+
+def build_wngrad(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Any] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> WngradOptimizer:
+    """As `build_adagrad`, with `WngradOptimizer`."""
+    optimizer = WngradOptimizer(base_learning_rate, **kwargs)
     return _build(model, optimizer, max_gradient_norm, allow_lr_injection, parameters)
 
 

@@ -220,6 +220,77 @@ class AdamOptimizer(_Adaptive):
         self._update(net, "Adam", param_info, moments, rate, self._share(iteration), **arguments)
 
 
+class DecayAdagradOptimizer(_Adaptive):
+    """Adagrad with momentum and decoupled weight decay. A sparse gradient gets plain Adagrad."""
+
+    def __init__(
+        self,
+        alpha: float = 0.01,
+        beta1: float = 0.0,
+        beta2: float = 0.999,
+        epsilon: float = 0.1,
+        weight_decay: float = 0.0,
+        *,
+        bias_correction_first: bool = True,
+        policy: str = "fixed",
+        engine: str = "",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(alpha, policy, None, kwargs)
+        self.beta1, self.epsilon, self.weight_decay = beta1, epsilon, weight_decay
+        self.bias_correction_first = bias_correction_first
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        param, (rate, iteration) = param_info.blob, self._schedule(net, param_init_net)
+        if isinstance(param_info.grad, GradientSlice):
+            sums = self._state(param_init_net, param, "_squared_sum")
+            return self._update(net, "Adagrad", param_info, [sums], rate, epsilon=self.epsilon)
+        suffixes = "_first_mo1ment", "_second_moment"  # spelt as in Caffe2's checkpoints
+        updated = [param, *(self._state(param_init_net, param, suffix) for suffix in suffixes)]
+        net.DecayAdagrad(
+            [*updated, param_info.grad, rate, self._share(iteration)],
+            updated,
+            beta1=float(self.beta1),
+            epsilon=float(self.epsilon),
+            weight_decay=float(self.weight_decay),
+            bias_correction_first=self.bias_correction_first,
+        )
+
+
+class WngradOptimizer(_Adaptive):
+    """Steps of `alpha * g / b`. Each parameter has one `b`, which grows by `sum(g ** 2) / b`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        epsilon: float = 1e-9,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        engine: str = "",
+        moment_init: float = 100.0,
+        lars: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(alpha, policy, sparse_dedup_aggregator, kwargs)
+        self.epsilon, self.moment_init, self.lars = epsilon, moment_init, lars
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        param, grad, init = param_info.blob, param_info.grad, param_init_net
+        rate = self._with_lars(net, init, param_info, self._schedule(net, init)[0], self.lars)
+        b = init.ConstantFill([], param + "_moment", shape=[1], value=float(self.moment_init))
+        self._aux_params.local.append(b)
+        one = self._constant(init, "ONE", 1.0)
+        epsilon = self._constant(init, f"wngrad_epsilon_{self._instance_num}", self.epsilon)
+        divisor = net.Add([b, epsilon], b + "_divisor")
+        step = net.Div([rate, divisor], param + "_rate")
+        if isinstance(grad, GradientSlice):
+            indices, grad = self.dedup(net, self.sparse_dedup_aggregator, grad)
+            net.ScatterWeightedSum([param, one, indices, grad, step], param)
+        else:
+            net.WeightedSum([param, one, grad, step], param)
+        net.Add([b, net.Div([net.SumSqrElements(grad, b + "_squares"), divisor], b + "_growth")], b)
+
+
 class AdadeltaOptimizer(_Adaptive):
     """Steps of `alpha * g`, times the recent steps' size over the recent gradients'."""
 

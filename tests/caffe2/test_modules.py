@@ -139,3 +139,21 @@ def test_a_benchmark_prints_each_kernel(capsys):
     times = workspace.BenchmarkNet(model.net.Name(), 1, 2, True)
     printed = capsys.readouterr().out
     assert len(times) == 2 and "ms a run" in printed and "op 0 (FC)" in printed
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "expected"),
+    [
+        (optimizer.build_wngrad, {"moment_init": 4}, 1 - 2 / 4 - 2 / 5),
+        (optimizer.build_decay_adagrad, {"beta1": 0.5, "epsilon": 0}, 1 - 1 - 2 / 8**0.5),
+    ],
+)
+def test_two_steps_of_the_rarer_optimizers(build, options, expected):
+    model = model_helper.ModelHelper("model")
+    model.AddParameter(w := model.param_init_net.ConstantFill([], "w", shape=[1], value=1.0))
+    model.AddGradientOperators([model.Scale(w, "loss", scale=2.0)])
+    build(model, 1.0, **options)
+    workspace.RunNetOnce(model.param_init_net)
+    for _ in range(2):
+        workspace.RunNetOnce(model.net)
+    assert workspace.FetchBlob(w) == pytest.approx(expected, rel=1e-5)

@@ -24,7 +24,9 @@ class _PerPixel(Operator):
         common_dtype([x, *weights])
         require(x.ndim == 4 and x.shape[1], "X must have shape [batch, classes, height, width]")
         pixels = x.shape[0] * x.shape[2] * x.shape[3]
-        require(labels.dtype in INDICES and labels.size == pixels, f"it needs {pixels} integer labels")
+        require(
+            labels.dtype in INDICES and labels.size == pixels, f"it needs {pixels} integer labels"
+        )
         require(all(each.size == pixels for each in weights), f"there must be {pixels} weights")
 
     def _shares(self, graph: Graph, x: Value, labels: Value, *weights: Value) -> list[Value]:
@@ -34,7 +36,9 @@ class _PerPixel(Operator):
         given = reshape(graph, weights[0], shape) if weights else graph.constant(1, x.dtype)
         counted = elementwise(graph, lambda label, w: where(label < 0, 0, w), labels, given)
         total = reduce(graph, "sum", range(4), counted)
-        shares = elementwise(graph, lambda w, t: where(t == 0, 0, w * self.scale / t), counted, total)
+        shares = elementwise(
+            graph, lambda w, t: where(t == 0, 0, w * self.scale / t), counted, total
+        )
         return [iota(graph, x.shape[1], 2), labels, shares]
 
     def _reference_targets(self, x: Any, labels: Any, weights: Any = None) -> np.ndarray:
@@ -105,7 +109,9 @@ class SpatialSoftmaxWithLossGradient(_PerPixel):
             return where(_is_label(label, position), p - 1, p) * (share * dloss)
 
         *given, p, dloss = inputs
-        return [elementwise(graph, slope, p, reshape(graph, dloss, ()), *self._shares(graph, *given))]
+        return [
+            elementwise(graph, slope, p, reshape(graph, dloss, ()), *self._shares(graph, *given))
+        ]
 
     def reference(self, *inputs: Any) -> Any:
         *given, p, dloss = inputs

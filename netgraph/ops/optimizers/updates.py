@@ -230,6 +230,36 @@ class Adam(AdamRule):
         yield Sample(*tensors, lr, np.array([3], np.int64), beta1=1.0, error="below 1")
 
 
+@register("DecayAdagrad")
+class DecayAdagrad(Adam):
+    """param += lr * (m1 / (1 - beta1 ** t) / (sqrt(m2) + epsilon) + weight_decay * param).
+
+    As in Adam, but m2 += grad ** 2. Without `bias_correction_first`, m1 is not divided.
+    """
+
+    weight_decay: float = 0.0
+    bias_correction_first: bool = True
+
+    def correction(self, iteration: Any, xp: Any = expr) -> Any:
+        return 1 / (1 - xp.power(self.beta1 * self.bias_correction_first, iteration + 1))
+
+    def step(
+        self,
+        lr: Any,
+        correction: Any,
+        param: Any,
+        first: Any,
+        second: Any,
+        grad: Any,
+        xp: Any = expr,
+    ) -> tuple[Any, ...]:
+        first, second = self.beta1 * first + (1 - self.beta1) * grad, second + grad * grad
+        direction = (
+            correction * first / (xp.sqrt(second) + self.epsilon) + self.weight_decay * param
+        )
+        return param + lr * direction, first, second, direction
+
+
 @register("RmsProp")
 class RmsProp(Operator):
     """step = moment = momentum * moment + lr * grad / sqrt(mean_squares + epsilon).
