@@ -145,7 +145,11 @@ def test_a_benchmark_prints_each_kernel(capsys):
     ("build", "options", "expected"),
     [
         (optimizer.build_wngrad, {"moment_init": 4}, 1 - 2 / 4 - 2 / 5),
-        (optimizer.build_decay_adagrad, {"beta1": 0.5, "epsilon": 0}, 1 - 1 - 2 / 8**0.5),
+        (
+            optimizer.build_decay_adagrad,
+            {"beta1": 0.5, "epsilon": 0},
+            1 - 4 / 3 / 2 - 8 / 7 * 1.5 / 8**0.5,
+        ),
     ],
 )
 def test_two_steps_of_the_rarer_optimizers(build, options, expected):
