@@ -9,6 +9,8 @@ from netgraph.ir.registry import parse_operator
 from netgraph.monitor import Statistics
 from netgraph.ops.statistics.counting import BLOCK
 from netgraph.ops.statistics.summary import decode_record
+from tests import nets
+from tests.nets import assert_close, kernels_of, noise
 
 SIZES = st.sampled_from([0, 1, 31, 32, 33, 700, BLOCK - 1, BLOCK, BLOCK + 40, 3 * BLOCK + 5])
 
@@ -122,3 +124,25 @@ def test_a_log_file_stays_in_the_current_folder(tmp_path, monkeypatch):
     (tmp_path / "x.log").mkdir()
     with pytest.raises(FileError, match=r"x\.log"):
         run("Print", np.float32([1]), [], to_file=1)
+
+
+@pytest.mark.parametrize(
+    "values", [[0, 3, -3, 2**40 - 1, 2**24 + 1, -(2**62)], [True, False], range(2000)]
+)
+def test_integers_few_and_many(values):
+    x = np.array(values)
+    assert_same(watch(x), Statistics.of(x))
+
+
+def test_a_value_and_its_relu_are_measured_together():
+    x = noise(3, 3001)
+    x[1, :4] = np.nan, -np.inf, np.inf, 0
+    net = core.Net("rectify")
+    net.Watch(net.Negative("x", "y"), "before")
+    net.Watch(net.Transpose(net.Relu("y", "y")), "after")
+    net.Exp("y", "z")
+    assert kernels_of(net, {"x": x}, ["before", "after", "z"]).count("_measure_blocks") == 1
+    before, after, z = nets.run(net, {"x": x}, ["before", "after", "z"])
+    assert_same(decode_record(before), Statistics.of(-x))
+    assert_same(decode_record(after), Statistics.of(np.maximum(-x, 0)))
+    assert_close([z], [np.exp(np.maximum(-x, 0))])

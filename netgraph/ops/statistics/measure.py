@@ -11,14 +11,26 @@ from netgraph.ir.emitter import Emitter
 from netgraph.ir.expr import bitcast, cast, is_finite, maximum, minimum, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Relayout
-from netgraph.ir.sizes import varies
-from netgraph.ir.types import FLOAT16, FLOAT32, FLOAT64, INT32, INT64, Shape, TensorType
+from netgraph.ir.sizes import estimate, varies
+from netgraph.ir.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INDICES,
+    INT32,
+    INT64,
+    Shape,
+    TensorType,
+)
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.counting import count_codes, count_values
-from netgraph.ops.statistics.measure_cpu import measure_float32
+from netgraph.ops.statistics.measure_cpu import measure_few_integers, measure_float32
 from netgraph.ops.statistics.summary import BUCKET_SHIFT, BUCKETS, HEADER, MOMENTS, Header
 from netgraph.primitives import concatenate, elementwise
+
+_FEW_INTEGERS = 1024
 
 
 def _bucket(x: Any) -> Any:
@@ -140,7 +152,12 @@ class Tally(Operator):
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         if self.rectified:
             return measure_float32(emit, inputs[0], *outputs)
-        self.bind_with(measure_float32, emit, inputs[0], outputs[0])
+        (x,), is_whole = inputs, self.channel_axis is None
+        if is_whole and x.dtype in (*INDICES, BOOL) and estimate(x.size) <= _FEW_INTEGERS:
+            return emit.launch(
+                measure_few_integers, 1, emit.dense(x), x.size, self.buckets, outputs[0], cost=1
+            )
+        self.bind_with(measure_float32, emit, x, outputs[0])
 
     def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         from netgraph.ops.statistics import measure_cuda

@@ -280,6 +280,25 @@ def _merge_blocks(
             result[MOMENTS + bucket] += tables[thread * BUCKETS + bucket]
 
 
+@kernel
+def measure_few_integers(
+    start: int, stop: int, x: Pointer, size: int, buckets: int, result: Pointer
+) -> None:
+    """Shapes, positions and masks are many and small, so each takes one launch."""
+    _clear(result)
+    for bucket in range(buckets):
+        result[MOMENTS + bucket] = 0
+    for at in range(size):
+        value = np.float64(x[at])
+        _absorb(result, 1.0, value, value, value, 0.0)
+        if value == 0:
+            result[ZEROS] += 1
+        elif buckets:
+            single = np.float32(value)
+            toward_zero = np.int64(single.view(np.uint32)) - (abs(single) > abs(value))
+            result[MOMENTS + (toward_zero >> BUCKET_SHIFT)] += 1
+
+
 def measure_float32(emit: Any, x: Buffer, result: Buffer, *rectified: Buffer) -> None:
     """`result` takes the moments, and then the bucket counts if it has room for them.
 
