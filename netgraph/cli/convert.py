@@ -72,7 +72,7 @@ def main(args: argparse.Namespace) -> int:
     with job.blaming_inputs():
         exported = None
         if to_onnx or (args.verify and not os.path.isfile(args.net)):
-            if not declared_inputs(job.net.Proto()):
+            if not (from_onnx or declared_inputs(job.net.Proto())):
                 model.require_complete(allow_placeholders=False)
             exported = onnx_support().export_model(
                 job.net, inputs, weights, outputs=job.outputs, opset=args.opset

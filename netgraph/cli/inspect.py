@@ -38,7 +38,7 @@ def _count(number: int) -> str:
 
 def _print_ops(ops: list[dict[str, Any]]) -> None:
     rows = (
-        [op["index"], op["type"], _count(op["parameters"]), _count(op["flops"]),
+        [op["index"], op["node_type"], _count(op["parameters"]), _count(op["flops"]),
          _typed(op["outputs"][:1]), ", ".join(op["inputs"])]
         for op in ops
     )  # fmt: skip
@@ -47,7 +47,7 @@ def _print_ops(ops: list[dict[str, Any]]) -> None:
 
 
 def _print_totals(found: dict[str, Any]) -> None:
-    counts, weights = found["op_counts"], found["weights"]
+    counts, weights = found["node_counts"], found["weights"]
     absent = sum(each["shape"] is None for each in weights)
     unknown = sum(any(each["shape"] is None for each in op["outputs"][:1]) for op in found["ops"])
     lines = {
@@ -81,12 +81,12 @@ def main(args: argparse.Namespace) -> int:
     if args.plan:
         return _print_plan(args)
     try:
-        model = load_model(args.net, args.init, args.seed, strict=False)
+        model = load_model(args.net, args.init, args.seed, strict=False, fallback=args.fallback)
     except NetError as error:
         if not args.init:
             raise
         notice(f"{error} Going on without the weights.")
-        model = load_model(args.net, seed=args.seed, strict=False)
+        model = load_model(args.net, seed=args.seed, strict=False, fallback=args.fallback)
     job = feed_from_options(model, args)
     found = describe(model, list(dict.fromkeys([*job.fed, *model.real_inputs()])))
     if args.json:

@@ -49,7 +49,7 @@ def _written(
     graph.node.extend(nodes)
     graph.input.extend(each for each in inputs if each.name in job.inputs or each.name in read)
     graph.output.extend(_output(value, builder, declared.get(value)) for value in outputs)
-    made = {name for node in nodes for name in node.output}
+    made = read.union(*(node.output for node in nodes))
     graph.value_info.extend(
         each
         for each in source.graph.value_info

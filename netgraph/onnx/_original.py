@@ -34,7 +34,7 @@ from netgraph.onnx._graphs import (
 )
 from netgraph.onnx._jobs import Job
 from netgraph.onnx._reading import Stored, is_apart, named_tensors
-from netgraph.onnx._schemas import schema_of, version_of
+from netgraph.onnx._schemas import means_the_same, schema_of
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, declaration_of, store_in, type_of_array
 from netgraph.onnx._translator import Part, Translator
 from netgraph.proto import OperatorDef
@@ -167,7 +167,7 @@ class Original:
         node = part.node
         if any((f.domain, f.name) == (node.domain, node.op_type) for f in self.outline.functions):
             return False  # a function has an opset of its own, which must agree with the model's
-        is_same = version_of(node.op_type, opset) == version_of(node.op_type, self.opset)
+        is_same = means_the_same(node.op_type, opset, self.opset)
         if (domain_of(node) or is_same) and not subgraphs_of(node):
             return True
         try:
@@ -209,7 +209,9 @@ class Original:
         if is_apart(tensor := constant_of(node)) and tensor:
             store_in(tensor, builder.contents[node.output[0]])
         builder.written.append(node)
-        if not builder.checks(len(builder.written) - 1):  # its dtypes have changed
+        if not builder.checks(
+            len(builder.written) - 1
+        ):  # in this opset, or for the dtypes that it now has
             del builder.written[-1]
             return None
         return {blobs[old]: new for old, new in made.items() if old in blobs}

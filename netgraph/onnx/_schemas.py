@@ -15,6 +15,17 @@ from netgraph.onnx._graphs import constant_of, subgraphs_of
 from netgraph.onnx._tensors import tensor_type, without_shape
 
 _MOST_ELEMENTS_FOR_INFERENCE = 64
+_MOSTLY_SETTLED_IN = 11
+_SETTLED_IN = {
+    **dict.fromkeys(("Cast", "Constant", "Identity"), 7),
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax", "Resize", "If", "Loop"), 13),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), 13),
+    "BatchNormalization": 14,
+    "RoiAlign": 16,
+    **dict.fromkeys(("DFT", "GridSample"), 20),
+    "GroupNormalization": 21,
+}
+"""The last opset that changed what a node means in a way that ONNX's checker cannot see."""
 
 
 @functools.cache
@@ -30,6 +41,12 @@ def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
 def version_of(op_type: str, opset: int) -> int | None:
     schema = schema_of(op_type, "", opset)
     return None if schema is None else schema.since_version
+
+
+def means_the_same(op_type: str, opset: int, other: int) -> bool:
+    """Whether a node that is valid in both opsets does."""
+    is_settled = min(opset, other) >= _SETTLED_IN.get(op_type, _MOSTLY_SETTLED_IN)
+    return is_settled or version_of(op_type, opset) == version_of(op_type, other)
 
 
 def check_node(node: NodeProto, opset: int) -> None:

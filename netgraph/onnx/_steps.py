@@ -62,37 +62,41 @@ def overwritten_aliases(steps: Sequence[Step]) -> Iterator[Instruction]:
 def grouped(
     steps: Sequence[Step], wanted: Collection[str], untouched: Mapping[int, Untouched]
 ) -> Iterator[tuple[Untouched | None, list[Step]]]:
-    """The steps of each node that can be written as one come together, where the last stood."""
+    """The steps of each node that can be written as one come together."""
     members, readers = collections.defaultdict(list), collections.defaultdict(set)
     for at, step in enumerate(steps):
         if (node := OnnxNode.of(step.op)) and node.position in untouched:
             members[node.position].append(at)
         for name in step.instruction.reads:
             readers[name].add(at)
-    ends: dict[int, Untouched] = {}
+    meetings: dict[int, Untouched] = {}
     place = list(range(len(steps)))
     for position, own in members.items():
         part, blobs = untouched[position]
         written = {name for at in own for name in steps[at].instruction.writes}
         inner = written.difference(map(blobs.get, part.node.output))
         is_exposed = any(name in wanted or not readers[name].issubset(own) for name in inner)
-        if not is_exposed and _can_wait(own, steps):
-            ends[own[-1]] = untouched[position]
+        meeting = next((at for at in reversed(own) if _can_meet(own, at, steps)), None)
+        if not is_exposed and meeting is not None:
+            meetings[meeting] = untouched[position]
             for at in own:
-                place[at] = own[-1]
+                place[at] = meeting
     order = sorted(range(len(steps)), key=place.__getitem__)
-    for end, group in itertools.groupby(order, place.__getitem__):
-        yield ends.get(end), [steps[at] for at in group]
+    for meeting, group in itertools.groupby(order, place.__getitem__):
+        yield meetings.get(meeting), [steps[at] for at in group]
 
 
-def _can_wait(own: Sequence[int], steps: Sequence[Step]) -> bool:
-    """Whether these steps can all move down to the last of them."""
-    read, written = set[str](), set[str]()
-    for at in range(own[0], own[-1]):
-        each = steps[at].instruction
-        if at in own:
-            read.update(each.reads)
-            written.update(each.writes)
-        elif not (written.isdisjoint(each.reads) and (read | written).isdisjoint(each.writes)):
-            return False
+def _can_meet(own: Sequence[int], place: int, steps: Sequence[Step]) -> bool:
+    """Whether these steps can all move to one of them, past whatever was put between."""
+    if own[-1] - own[0] < len(own):
+        return True
+    for at in own:
+        moving = steps[at].instruction
+        for other in set(range(min(at, place), max(at, place))).difference(own):
+            passed = steps[other].instruction
+            touched = {*passed.reads, *passed.writes}
+            if not (
+                touched.isdisjoint(moving.writes) and set(moving.reads).isdisjoint(passed.writes)
+            ):
+                return False
     return True

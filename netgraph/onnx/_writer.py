@@ -18,7 +18,7 @@ from netgraph.onnx._graphs import leading_to
 from netgraph.onnx._jobs import Job
 from netgraph.onnx._original import Original, Untouched
 from netgraph.onnx._samples import SampleTypes
-from netgraph.onnx._schemas import version_of
+from netgraph.onnx._schemas import means_the_same
 from netgraph.onnx._steps import Step, grouped, needed, overwritten_aliases, steps_of
 from netgraph.onnx._tensors import tensor_type, without_shape
 from netgraph.ops.control import If, Loop, While
@@ -26,10 +26,6 @@ from netgraph.proto import NetDef
 
 NATIVE_OPSET = 21
 """The one that the ops' mappings are written for."""
-_SETTLED_OPSET = 13
-_CHANGED_SINCE_SETTLED = ("DFT", "GridSample", "GroupNormalization", "RoiAlign")
-"""From that opset on, a node that is valid in two means the same in both, but for these."""
-_NEVER_CHANGED = ("Cast", "Identity")
 
 
 class Outdated(Exception):
@@ -167,11 +163,8 @@ class Writer:
         return values
 
     def _require_current(self, is_valid: bool, first_node: int) -> None:
-        opset = self.builder.opset
-        for op_type in (node.op_type for node in self.builder.written[first_node:]):
-            is_settled = opset >= _SETTLED_OPSET and op_type not in _CHANGED_SINCE_SETTLED
-            is_same = version_of(op_type, opset) == version_of(op_type, NATIVE_OPSET)
-            is_valid &= is_settled or is_same or op_type in _NEVER_CHANGED
+        opset, nodes = self.builder.opset, self.builder.written[first_node:]
+        is_valid &= all(means_the_same(node.op_type, opset, NATIVE_OPSET) for node in nodes)
         if opset < NATIVE_OPSET and not is_valid:
             raise Outdated
 
@@ -209,11 +202,10 @@ class Writer:
 
     def _nesting(self, step: Step, inputs: list[str]) -> tuple[dict[str, str], Mapping]:
         """The values of the op's results, and their sample types as its nets leave them."""
-        op = step.instruction.op
+        op, first_node = step.instruction.op, len(self.builder.written)
         self._samples.state = dict(self._samples.state)
         values = self._branches(step, op, inputs[0]) if isinstance(op, If) else self._loop(step, op)
-        if self.builder.opset < _SETTLED_OPSET:
-            raise Outdated
+        self._require_current(True, first_node)
         return values, self._samples.state
 
     @contextlib.contextmanager

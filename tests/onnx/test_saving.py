@@ -68,6 +68,7 @@ class Insert(modifiers.NetModifier):
     ("opset", "modifier", "saved_in", "rewritten"),
     [
         (13, Insert("Tanh"), 13, set()),
+        (11, Insert("Tanh"), 11, set()),
         (13, Insert("Gelu"), 21, {"mean"}),
         (11, Insert("Softmax"), 21, {"mean", "squash"}),
     ],
@@ -86,6 +87,16 @@ def test_the_nodes_around_a_change_are_kept(opset, modifier, saved_in, rewritten
     assert (saved.producer_name, saved.metadata_props) == ("maker", model.metadata_props)
     for part in ("input", "output", "initializer", "value_info"):
         assert all(each in getattr(saved.graph, part) for each in getattr(model.graph, part))
+
+
+def test_a_node_is_kept_where_an_op_is_put_in_after_its_first_output():
+    graph = """(float[n, 40] x) => (float[n, 40] y, bool[n, 40] mask) {
+        [drop] h, mask = Dropout(x)
+        y = Neg(h)
+    }"""
+    net = import_model(parse(graph))
+    Insert("Tanh")(net)
+    assert [node.op_type for node in export_model(net).graph.node] == ["Dropout", "Tanh", "Neg"]
 
 
 def test_an_op_that_was_edited_is_saved_as_it_now_is():
