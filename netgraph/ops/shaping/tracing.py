@@ -73,8 +73,9 @@ class MovedElementsGradient(Operator):
         return [reshape(graph, cut(graph, sums, [slice(1, None)]), x.shape)]
 
     def reference(self, dy: Any, sources: Any, x: Any) -> Any:
-        sums = np.bincount(sources.ravel(), dy.ravel(), x.size + 1)
-        return sums[1:].reshape(x.shape).astype(dy.dtype)
+        sums = np.zeros(x.size + 1, dy.dtype)
+        np.add.at(sums, sources, dy)
+        return sums[1:].reshape(x.shape)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

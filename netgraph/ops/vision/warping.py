@@ -75,7 +75,14 @@ class _Sampler(NamedTuple):
         """All channels of one image at one position, by padding the image out to there."""
         if not position:
             return image
-        (x, *rest), margin = position, int(abs(position[0])) + 4
+        (x, *rest), extent = position, image.shape[1]
+        if math.isnan(x):
+            return np.full(len(image), x)
+        if self.padding == "reflection":
+            x = np.clip(x, -_FARTHEST, _FARTHEST) % max(2 * (extent - self.align_corners), 1)
+        else:
+            x = np.clip(x, -4, extent + 4)
+        margin = int(abs(x)) + 4
         mirror = "reflect" if self.align_corners else "symmetric"
         mode: Any = {"zeros": "constant", "border": "edge", "reflection": mirror}[self.padding]
         padded = np.pad(image, [(0, 0), (margin, margin), *[(0, 0)] * len(rest)], mode)
