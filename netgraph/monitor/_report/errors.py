@@ -6,10 +6,10 @@ from typing import Any
 
 from netgraph.io.atomic import PathLike, atomic_write
 from netgraph.modifiers._base import as_net
-from netgraph.monitor._findings import Finding
+from netgraph.monitor._finding import Finding, finding_at
 from netgraph.monitor._report.page import render_page
 from netgraph.monitor._report.run import Run
-from netgraph.monitor._series import NetMap, op_of
+from netgraph.monitor._series import NetMap
 from netgraph.ops.statistics.summary import Statistics
 
 Place = tuple[int, str]
@@ -36,8 +36,7 @@ def write_error_report(
     measured: dict[Place, dict[str, float]] = {}
 
     def finding(kind: str, place: Place, message: str, is_fault: bool) -> Finding:
-        op = op_of(writes[place])
-        return Finding(kind, place[0], op.type, place[1], message, 0, is_fault, op_name=op.name)
+        return finding_at(writes[place], kind, message, is_fault=is_fault)
 
     differing: list[Finding] = []
     for each in () if isinstance(errors, Mapping) else errors:

@@ -40,8 +40,10 @@ def _finding(finding: Finding, run: Run, run_number: int) -> str:
         for words in consequences_in_words(finding)
     )
     health, place = "fault" if finding.is_fault else "note", _place(finding, run, run_number)
-    position = finding.position and f"First at {finding.position}"
-    facts = " · ".join(map(str, filter(None, (position, finding.sample, finding.built_at))))
+    known = [("First at ", finding.position), ("In ", finding.sample), ("", finding.built_at)]
+    facts = " · ".join(
+        f"{words}{fact}" for words, fact in known if fact and str(fact) not in finding.message
+    )
     text = f"<p>{escape(finding.message)}</p>" + f"<small>{escape(facts)}</small>" * bool(facts)
     return f'<li class="{health}">{place}{text}{folded}</li>'
 

@@ -30,7 +30,7 @@ function figuresOf(value) {
       ["infinite", whole(value.infs), value.infs],
     );
   }
-  if (known(value.updateRatio)) terms.push(["update ÷ size", figure(value.updateRatio, 2)]);
+  if (known(value.updateRatio)) terms.push(["last update", figure(value.updateRatio, 2)]);
   if (known(value.clipped)) terms.push(["clipped", percent(value.clipped, 1)]);
   if (!terms.length) return html("p", {}, html("small", {}, "It was not measured."));
   const entries = terms.map(([term, text, isBad]) =>
@@ -51,7 +51,9 @@ function factsOf(value, peers) {
       ` ${kind}, ${origin}`,
     ),
     maker && !maker.parent && html("p", {}, html("small", {}, "Its op is folded away in the graph.")),
+
     maker?.source && html("p", {}, html("small", {}, breakable(maker.source))),
+    value.history?.mins.length > 1 && html("p", {}, html("small", {}, "Of all the samples together:")),
     ...peers.flatMap((peer) => [peers.length > 1 && runKey(peer.run), figuresOf(peer)]),
   ].filter(Boolean);
 }

@@ -16,7 +16,8 @@ const PADDING = 12,
 export function captionOf(box) {
   if (box.children) return [`▸ ${shortened(box.label, LETTERS)}`, counted(box.size, "op")];
   if (box.input) return [shortened(box.label, LETTERS), shapeText(box.input) || "input"];
-  const saysOnlyItsType = !box.label || (box.outputs[0].shape && box.label.replace(/_\d+$/, "") === box.type);
+  const bare = box.outputs[0].shape ? box.label.replace(/_\d+$/, "") : box.label;
+  const saysOnlyItsType = !bare || bare === box.type;
   return [
     shortened(box.type, LETTERS),
     shortened(saysOnlyItsType ? shapeText(box.outputs[0]) : box.label, LETTERS),

@@ -126,11 +126,11 @@ function firstToGo(run) {
 }
 
 /** Merged periods cannot tell which went first, so the samples around a fault are shown too. */
-function spansOf(run) {
+function needsCloseUp(run) {
   const holdsAFault = ({ closeUp }) =>
     closeUp.length &&
     run.findings.some(({ isFault, step }) => isFault && step >= closeUp[0][0] && step <= closeUp.at(-1)[1]);
-  return run.timelines.some(holdsAFault) ? ["whole", "closeUp"] : ["whole"];
+  return run.timelines.some(holdsAFault);
 }
 
 function drawOverviews() {
@@ -144,7 +144,9 @@ function drawOverviews() {
     html("mark", { class: "fault" }, "not finite"),
   );
   replacePlots(byId("overviews"), () => {
-    const charts = runs.flatMap((run) => spansOf(run).map((span) => [run, span]));
+    const charts = ["whole", "closeUp"].flatMap((span) =>
+      runs.filter((run) => span === "whole" || needsCloseUp(run)).map((run) => [run, span]),
+    );
     const cells = charts.map(() => byId("overviews").appendChild(html("div")));
     charts.forEach(([run, span], at) => addOverview(cells[at], run, span));
   });

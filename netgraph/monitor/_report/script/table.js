@@ -20,6 +20,8 @@ const twoLines = (first, second) => [html("b", {}, first), html("small", {}, sec
 function nameCell(value) {
   const cut = value.label.lastIndexOf("/");
   if (cut > 0) return twoLines(value.label.slice(cut + 1), value.label.slice(0, cut));
+  const dotted = value.label.match(/^(.{12,})\.([^.]+\.[^.]+)$/);
+  if (dotted) return twoLines(dotted[2], dotted[1]);
   return twoLines(value.label, value.box?.parent.path.slice(1));
 }
 
@@ -40,7 +42,7 @@ function columnsOf(run) {
       title,
       (v) => v[name],
       (v) => figure(v[name], digits),
-      64,
+      72,
     );
   const errors = [
     ["error", "error"],
