@@ -11,7 +11,7 @@ from netgraph.proto import OperatorDef
 
 
 def _is_bookkeeping(op: OperatorDef, side: int, slot: int) -> bool:
-    """Of an input (side 0) or an output (side 1)."""
+    """Whether an op's input (side 0) or output (side 1) holds no data."""
     if any(a.name == ("text_inputs", "text_outputs")[side] and slot in a.ints for a in op.arg):
         return True
     cls = OPERATORS.get(op.type)

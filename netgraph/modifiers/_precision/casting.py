@@ -32,7 +32,7 @@ def _narrow_weights(
     converted: Collection[int],
     for_range: Collection[int],
 ) -> set[str]:
-    """Those to store in 16 bits. An op that is in float32 only for range can widen a large one."""
+    """The constants to store in 16 bits. An op that is kept only for range can widen a large one."""
     readers = collections.defaultdict(list)
     for at, op in enumerate(draft.net.op):
         for name in float_inputs(subject, op):

@@ -76,7 +76,7 @@ class _Trials:
 
 
 def damage_alone(subject: Subject, forms: Forms) -> dict[Layer, dict[Form, float]]:
-    """On a few of the samples, spread evenly over them."""
+    """Each layer's error in each form, on a few samples that are spread evenly over all."""
     count = min(
         max(_RUNS // sum(map(len, forms.integers.values())), _FEWEST_SAMPLES), _MOST_SAMPLES
     )

@@ -32,7 +32,7 @@ class Draft:
         return found
 
     def weight_bytes(self) -> int:
-        """Those that fill ops hold count too."""
+        """The weights that ops read, and the floats that fill ops hold."""
         read = self.names_read()
         held = sum(len(arg.floats) for op in self.net.op for arg in op.arg if arg.name == "values")
         return 4 * held + sum(x.nbytes for name, x in self.weights.items() if name in read)

@@ -29,7 +29,7 @@ class Layer:
     """Each row of its input, along the last axis, makes one row of its result."""
     weight: np.ndarray = dataclasses.field(init=False)
     input_means: np.ndarray | None = None
-    """Of each channel of a matrix's input, once it is calibrated."""
+    """The mean of each channel of a matrix product's input, once it is calibrated."""
 
     @property
     def weight_name(self) -> str:
@@ -73,7 +73,7 @@ def _layer(subject: Subject, position: int, op: OperatorDef) -> Layer | None:
 
 
 def find_layers(subject: Subject) -> list[Layer]:
-    """Those whose weight is a float32 constant, and finite, and whose input is no constant."""
+    """The layers whose weight is a finite float32 constant, and whose input is no constant."""
     ops, constant = subject.draft.net.op, subject.constants
     found = (_layer(subject, position, op) for position, op in enumerate(ops))
     layers = [

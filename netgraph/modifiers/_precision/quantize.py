@@ -41,7 +41,7 @@ class RankedLayer(NamedTuple):
     """The outputs' error with this layer alone in int8. For a table, that is its weights."""
     form: Form
     damage_left: float
-    """The same in the form that it was given."""
+    """The outputs' error with this layer alone in the form that it was given."""
 
 
 class Quantize(NetModifier):

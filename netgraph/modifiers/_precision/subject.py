@@ -162,7 +162,7 @@ class Subject:
             if is_float(np.asarray(value).dtype) and np.isnan(value).any():
                 raise RunError(f"{name!r} has a NaN before any change: diagnose the net first.")
         self.types = self._inferred_types()
-        """Of the numeric blobs, on the first sample."""
+        """The type of each numeric blob, on the first sample."""
 
     def _weights(self, flow: Dataflow) -> dict[str, np.ndarray]:
         values, weights = loaded_weights(self._net, self._init_net), {}
@@ -225,7 +225,7 @@ class Subject:
         return op.name or self.old_name(op.output[0])
 
     def values_of(self, draft: Draft, names: Collection[str]) -> dict[str, np.ndarray]:
-        """Of constants."""
+        """Work out these constants of the draft."""
         made, known = [name for name in names if name not in draft.weights], draft.constants()
         ops = [op for op in draft.net.op if op.output and known.issuperset(op.output)]
         values = Runner(Draft(NetDef(op=ops), draft.weights), made)({}) if made else {}
@@ -234,7 +234,7 @@ class Subject:
     def watch(
         self, draft: Draft, names: Collection[str], by_channel: Collection[str] = ()
     ) -> dict[str, Statistics]:
-        """Over all the samples. The channels are the last axis."""
+        """Each blob's statistics over all the samples. The channels are the last axis."""
         rewrite, records = Rewrite(draft, self.outputs), {}
 
         def add_watches(blobs: Iterable[str]) -> None:
@@ -256,7 +256,7 @@ class Subject:
         return totals
 
     def error_of(self, runner: Runner) -> tuple[float, Sample]:
-        """That of the worst output over all the samples, and the sample that fares worst."""
+        """The worst output's error over all the samples, and the sample that fares worst."""
         errors, worst = Errors(), (-1.0, self.first)
         for sample in self.samples():
             pair = self.exact(sample), runner(sample)
@@ -265,7 +265,7 @@ class Subject:
         return errors.worst, worst[1]
 
     def errors_by_blob(self, draft: Draft, sample: Sample) -> dict[str, float]:
-        """Of the float32 blobs that the draft has too, whatever their dtype is there."""
+        """The error of each float32 blob that the draft has too, whatever its dtype is there."""
         made = {name for op in draft.net.op for name in op.output}
         names = [name for op in self.draft.net.op for name in op.output if self.is_float32(name)]
         names = [name for name in names if name in made]

@@ -42,7 +42,7 @@ def _warmed_up(op: Any, i: int) -> float:
 
 
 def multiplier(op: Any, i: int) -> float:
-    """Of a LearningRate op at iteration `i`."""
+    """What a LearningRate op multiplies its base rate by at iteration `i`."""
     match op.policy:
         case "fixed":
             return 1
