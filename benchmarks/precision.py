@@ -21,13 +21,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from minilm import download
 from timing import interleave
 
 import netgraph
 from netgraph import modifiers
 from netgraph.workspace import Predictor
 
+MINILM = "Xenova/all-MiniLM-L6-v2"
 CALIBRATION_SENTENCES = 64
 TOKENS = 128
 DECODED_TOKENS = 16
@@ -38,11 +38,17 @@ def read_samples(path):
     return [dict(np.load(file)) for file in files]
 
 
+def download():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(MINILM, "onnx/model.onnx")
+
+
 def treebank_sentences():
     import treebank
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    tokenizer = Tokenizer.from_pretrained(MINILM)
     tokenizer.no_padding()
     lines = [line for line in treebank.penn["valid"].splitlines() if "<unk>" not in line]
     return [request(tokenizer.encode(line).ids) for line in lines[: CALIBRATION_SENTENCES + 16]]
