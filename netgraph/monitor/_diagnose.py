@@ -7,6 +7,7 @@ import numpy as np
 
 from netgraph import core
 from netgraph import workspace as workspaces
+from netgraph._collector import collector_paused
 from netgraph.errors import InputError, NetError
 from netgraph.io.atomic import PathLike, check_writable
 from netgraph.ir.blob import all_ops
@@ -56,6 +57,7 @@ class Diagnosis:
     replayed, without optimisations, to follow the values themselves.
     """
 
+    @collector_paused()
     def __init__(
         self,
         net: Any,
