@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from netgraph.ir import sizes
 from netgraph.ir.buffer import Buffer, dense_strides
 from netgraph.ir.emitter import Epilogue
-from netgraph.ir.expr import Expr
+from netgraph.ir.expr import Expr, fma
 from netgraph.ir.formula import trace
 from netgraph.ir.types import INT32, INT64, ceil_div
 from netgraph.ir.window import Window
@@ -113,7 +113,11 @@ def _epilogue_functions(finish: Finish, width: int) -> tuple[Any, Any]:
     ) -> Any:  # fmt: skip
         def lower(context: Any, b: Any, signature: Any, values: Any) -> None:
             sums, first_row, rows, first_column, columns = values[2:]
-            vector, at_row = Lanes(b, LANES), rows_of(b, *values[:2])
+            # Two registers at once, since an epilogue is one long chain of dependent steps.
+            vector, at_row = (
+                Lanes(b, math.gcd(width, 2 * LANES)),
+                rows_of(b, *values[:2]),
+            )
 
             def finish_vector(column: Any, mask: Any) -> None:
                 place = b.add(first_column, column)
@@ -167,8 +171,8 @@ def _product_kernel(vectors: int, finish: Finish) -> Kernel:
     return kernel(integer_product)
 
 
-def _with_reciprocals(finish: Finish) -> Finish:
-    """Dividing by what all rows share would take longer than a short sum does."""
+def _cheapened(finish: Finish) -> Finish:
+    """With reciprocals and fused multiply-adds. Or the epilogue takes longer than a short sum."""
 
     def rewritten(*inputs: Expr) -> Expr:
         made: list[Expr] = []
@@ -182,6 +186,11 @@ def _with_reciprocals(finish: Finish) -> Finish:
             shared.append(all(shared[at] for at in step.operands))
             if step.op == "div" and step.dtype.kind == "f" and shared[step.operands[1]]:
                 made.append(operands[0] * (1 / operands[1]))
+            elif step.op == "add" and step.dtype.kind == "f":
+                product, other = sorted(operands, key=lambda each: each.op != "mul")
+                made.append(
+                    fma(*product.operands, other) if product.op == "mul" else product + other
+                )
             else:
                 detail = step.constant if step.op == "const" else step.detail
                 made.append(Expr(step.op, step.dtype, operands, detail))
@@ -268,7 +277,7 @@ def multiply(
     )
     item_size = min(sizes.estimate(rows), _BLOCK_ROWS) * vectors * LANES
     emit.launch(
-        _product_kernel(vectors, _with_reciprocals(finish)),
+        _product_kernel(vectors, _cheapened(finish)),
         work.blocks * work.panels,
         *(x, x_zero, pixels, runs, pack(emit, w, w_zero, groups, runs, vectors)),
         tuple(outputs),
