@@ -8,14 +8,15 @@ import numpy as np
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.primitive import Primitive
-from netgraph.ir.sizes import smaller
+from netgraph.ir.sizes import estimate, smaller
 from netgraph.ir.types import (
+    HALVES,
     TensorType,
     ceil_div,
 )
 from netgraph.kernels.jit import inline
 
-_CPU_ITEM_ELEMENTS = 1024
+_CPU_ITEM_ELEMENTS, _VOCABULARY = 1024, 1024
 
 
 class _Picks(NamedTuple):
@@ -99,6 +100,11 @@ class Take(_Indexing):
         x, y = (each.reinterpret(each.shape, f"u{each.dtype.itemsize}") for each in (x, y))
         items = y.shape[0] * picks.items_per_outer
         emit.for_each(_take, items, x, indices, y, picks, cost=10 + y.size / items / 2)
+
+    def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
+        """A product that shares a 16-bit embedding would else widen all of it on every run."""
+        table = inputs[0]
+        return [0] if table.dtype in HALVES and estimate(table.shape[1]) >= _VOCABULARY else []
 
     def work_out(self, inputs: Sequence[np.ndarray], outputs: Sequence[TensorType]) -> Any:
         return np.take_along_axis(inputs[0], inputs[1].astype(np.int64)[..., None], 1)

@@ -11,6 +11,7 @@ from netgraph.ir.operator import Effect, HostOperator
 from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.ir.types import BFLOAT16, FLOAT16, HALVES, ValuesUnknown
 from netgraph.workspace import Workspace
+from tests.nets import kernels_of
 from tests.ops.calls import NAMES, calls_of, run_guarded
 
 
@@ -69,6 +70,16 @@ def test_a_layer_rounds_once_and_its_scale_is_not_folded(dtype, rows):
     expected = (np.float32(x) @ np.float32(w).T + np.float32(b)).astype(dtype) * scale
     y = run(net, "y", x=x, w=w, b=b, scale=scale)
     np.testing.assert_array_equal(np.float32(y), np.float32(expected))
+
+
+@pytest.mark.parametrize("cast", [False, True])
+def test_a_shared_embedding_is_not_widened_on_every_run(cast):
+    table = np.random.default_rng(0).integers(-9, 9, (2000, 16)).astype(FLOAT16)
+    net, feeds = core.Net("tied"), {"table": table, "ids": np.int64([7])}
+    weights = net.HalfToFloat("table", "wide") if cast else "table"
+    net.FC([net.Gather([weights, "ids"], "row"), weights], "y")
+    np.testing.assert_array_equal(run(net, "y", **feeds), table[[7]] @ table.T)
+    assert "gemv" in kernels_of(net, feeds, ["y"])
 
 
 def test_parameters_may_be_float32_and_stay_so():

@@ -33,6 +33,7 @@ RULES: tuple[Rule, ...] = (
     # Scales go into weights before fusion would put them into formulas.
     affine.merge_lines,
     affine.scale_weights,
+    halves.take_before_widening,
     halves.read_narrow_weights,
     integers.absorb_maps,
     fusion.fuse_maps,

@@ -19,12 +19,15 @@ def _before_widening(graph: Graph, value: Value) -> Value | None:
     return next(filter(None, (cast_from(value, half, FLOAT32) for half in HALVES)), None)
 
 
+def take_before_widening(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
+    graph = rewriter.graph
+    table = _before_widening(graph, node.inputs[0]) if isinstance(node.op, Take) else None
+    rows = table and graph.apply(node.op, table, *node.inputs[1:])
+    return rows and graph.add(Map(formula=casts(rows.dtype, FLOAT32)), rows)
+
+
 def read_narrow_weights(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     op, graph = node.op, rewriter.graph
-    if isinstance(op, Take) and node.inputs[0] in rewriter.static:
-        table = _before_widening(graph, node.inputs[0])
-        rows = table and graph.apply(op, table, *node.inputs[1:])
-        return rows and graph.add(Map(formula=casts(rows.dtype, FLOAT32)), rows)
     if not isinstance(op, Product) or graph.device != "cpu" or op.engine == "BLAS":
         return None
     a, b = node.inputs
