@@ -95,7 +95,7 @@ def _picture_options(job: Job, args: argparse.Namespace) -> ImageOptions:
 
 def _spread(outputs: Mapping[str, Any]) -> dict[str, Any]:
     """Each tensor of a sequence as an output of its own. An optional without a value gives none."""
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, value in outputs.items():
         if isinstance(value, list):
             tensors |= {f"{name}[{at}]": each for at, each in enumerate(value)}

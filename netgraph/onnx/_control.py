@@ -50,16 +50,16 @@ def _results(node: Node) -> list[str]:
 
 def conditional(node: Node, translation: Translation, subgraph: Subgraph) -> None:
     _require(node, len(node.inputs) == 1 and node.inputs[0] and node.outputs, "one condition")
-    outputs, nets, kinds = _results(node), {}, []
+    outputs, nets, kinds = _results(node), [], []
     for side in ("then", "else"):
         net, _, results = subgraph(_graph(node, f"{side}_branch", 0, len(outputs)), [])
         for result, output in zip(results, outputs, strict=True):
             net.op.add(type="Copy", input=[result], output=[output])
         net.external_output.extend(outputs)
-        nets[f"{side}_net"] = net
+        nets.append(net)
         kinds.append(list(map(translation.types.get, results)))
-    read = dict.fromkeys(name for net in nets.values() for name in Dataflow(net).needed())
-    node.emit("If", [*node.inputs, *read], outputs, **nets)
+    read = dict.fromkeys(name for net in nets for name in Dataflow(net).needed())
+    node.emit("If", [*node.inputs, *read], outputs, then_net=nets[0], else_net=nets[1])
     for output, one, other in zip(outputs, *kinds, strict=True):
         translation.set_type(output, _either(one, other))
 

@@ -15,9 +15,10 @@ from netgraph.onnx._graphs import opsets_of, reads_of, without
 from netgraph.onnx._jobs import Job
 from netgraph.onnx._original import Original
 from netgraph.onnx._problems import listing
+from netgraph.onnx._schemas import NATIVE_OPSET
 from netgraph.onnx._source import defaults_of, outline_of
 from netgraph.onnx._tensors import DATA_FIELDS, declaration_of, store_in, type_of_array, value_info
-from netgraph.onnx._writer import NATIVE_OPSET, Outdated, Writer
+from netgraph.onnx._writer import Outdated, Writer
 
 _MOST_ELEMENTS_FOR_INFERENCE = 64
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
@@ -25,7 +26,7 @@ _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 def export_model(job: Job, opset: int | None) -> ModelProto:
     outline = outline_of(job.net_def)
-    original = outline and Original(outline, job)
+    original = None if outline is None else Original(outline, job)
     if original and opset in (None, original.opset):
         if model := original.whole():
             return model

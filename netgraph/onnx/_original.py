@@ -34,7 +34,7 @@ from netgraph.onnx._graphs import (
 )
 from netgraph.onnx._jobs import Job
 from netgraph.onnx._reading import Stored, is_apart, named_tensors
-from netgraph.onnx._schemas import means_the_same, schema_of
+from netgraph.onnx._schemas import NATIVE_OPSET, means_the_same, schema_of
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, declaration_of, store_in, type_of_array
 from netgraph.onnx._translator import Part, Translator
 from netgraph.proto import OperatorDef
@@ -77,7 +77,7 @@ def _same(a: np.ndarray | None, b: np.ndarray) -> bool:
 class Original:
     def __init__(self, outline: onnx.ModelProto, job: Job) -> None:
         self.outline, self._job = outline, job
-        self.opset = opsets_of(outline).get("", 0)
+        self.opset = opsets_of(outline).get("", NATIVE_OPSET)
         groups = collections.defaultdict(list)
         for op in job.net_def.op:
             if (node := OnnxNode.of(op)) and not is_probe(op):

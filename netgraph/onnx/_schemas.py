@@ -14,6 +14,8 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from netgraph.onnx._graphs import constant_of, subgraphs_of
 from netgraph.onnx._tensors import tensor_type, without_shape
 
+NATIVE_OPSET = 21
+"""The one that the ops' mappings are written for."""
 _MOST_ELEMENTS_FOR_INFERENCE = 64
 _MOSTLY_SETTLED_IN = 11
 _SETTLED_IN = {

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 import onnx
@@ -83,7 +84,11 @@ def array_of_bytes(tensor: onnx.TensorProto, data: np.ndarray) -> np.ndarray:
     dtype = DTYPE_OF_ELEMENT[tensor.data_type]
     if byte_count(tensor) == data.nbytes and min(tensor.dims) >= 0:
         return data.view(dtype).reshape(tensor.dims)
-    fields = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
+    fields: dict[str, Any] = {
+        "name": tensor.name,
+        "dims": tensor.dims,
+        "data_type": tensor.data_type,
+    }
     return array_of(onnx.TensorProto(**fields, raw_data=data.tobytes()))
 
 

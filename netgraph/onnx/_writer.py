@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from netgraph.compiler.instruction import Instruction
 from netgraph.errors import BlobError, NetError, suggestion
 from netgraph.ir.blob import all_ops
+from netgraph.ir.graph import Value
 from netgraph.ir.origin import OnnxNode
 from netgraph.ir.types import FLOAT32, HALVES, INT64, is_float
 from netgraph.onnx._builder import Builder
@@ -18,14 +19,11 @@ from netgraph.onnx._graphs import leading_to
 from netgraph.onnx._jobs import Job
 from netgraph.onnx._original import Original, Untouched
 from netgraph.onnx._samples import SampleTypes
-from netgraph.onnx._schemas import means_the_same
+from netgraph.onnx._schemas import NATIVE_OPSET, means_the_same
 from netgraph.onnx._steps import Step, grouped, needed, overwritten_aliases, steps_of
 from netgraph.onnx._tensors import tensor_type, without_shape
 from netgraph.ops.control import If, Loop, While
 from netgraph.proto import NetDef
-
-NATIVE_OPSET = 21
-"""The one that the ops' mappings are written for."""
 
 
 class Outdated(Exception):
@@ -204,6 +202,7 @@ class Writer:
         """The values of the op's results, and their sample types as its nets leave them."""
         op, first_node = step.instruction.op, len(self.builder.written)
         self._samples.state = dict(self._samples.state)
+        assert isinstance(op, If | While)
         values = self._branches(step, op, inputs[0]) if isinstance(op, If) else self._loop(step, op)
         self._require_current(True, first_node)
         return values, self._samples.state
@@ -247,7 +246,7 @@ class Writer:
         return dict(zip(blobs, made, strict=True))
 
     def _branches(self, step: Step, op: If, condition: str) -> dict[str, str]:
-        sides, before, after = [], self._samples.state, {}
+        sides, before, after = [], self._samples.state, dict[str, Value | None]()
         for net in (op.then_net, op.else_net or NetDef()):
             nodes, values, self._samples.state = [], dict(self._values), dict(before)  # type: ignore[var-annotated]
             with self._inside(nodes, values):

@@ -114,8 +114,8 @@ def loop_ops(
     inputs = [goes_on, *(each.empty for each in stacked), *Dataflow(net).needed()]
     if stacked:
         outputs = [*(each.result for each in stacked), *written]
-        axes, reverse = [each.axis for each in stacked], [each.reverse for each in stacked]
-        before.add("Loop", inputs, *outputs, loop_net=net, axes=axes, reverse=reverse)
+        axes, backwards = [each.axis for each in stacked], [each.reverse for each in stacked]
+        before.add("Loop", inputs, *outputs, loop_net=net, axes=axes, reverse=backwards)
     else:
         before.add("While", inputs, *written, loop_net=net)
     return [*before, *after]

@@ -105,7 +105,7 @@ def proposals(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
     is_small = n.Less(sides, n.Mul(n.pick(own, [2]), float(op.min_size)))
     is_bad = n.Or(is_small, n.GreaterOrEqual(n.Add(low, n.Mul(sides, 0.5)), size))
     eligible = n.Where(n.Or(n.pick(is_bad, 0), n.pick(is_bad, 1)), -np.inf, scores)
-    boxes, limits = n.Concat(low, high, axis=-1), (op.nms_thresh, np.finfo(FLOAT32).min)
+    boxes, limits = n.Concat(low, high, axis=-1), (op.nms_thresh, float(np.finfo(FLOAT32).min))
     found = n.suppressed(boxes, n.Unsqueeze(eligible, [1]), op, op.post_nms_topN, *limits)
     kept, images = n.pick(found, [0, 2]), n.Cast(n.pick(found, [0]), to=n.dtype)
     return [n.Concat(images, n.GatherND(boxes, kept), axis=1), n.GatherND(scores, kept)]
