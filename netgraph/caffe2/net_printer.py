@@ -49,7 +49,7 @@ def _lines(thing: Any) -> Iterator[str]:
     elif isinstance(thing, core.ExecutionStep):
         step = thing.Proto()
         fields = [f"{f.name}={value!r}" for f, value in step.ListFields() if np.isscalar(value)]
-        parts = thing.Substeps() or [thing.get_net(name) for name in step.network]
+        parts = [*thing.Substeps(), *map(thing.get_net, step.network)]
         yield f"with step({', '.join(fields)}):"
         yield _indented(line for part in parts for line in _lines(part))
     elif isinstance(thing, core.Plan):

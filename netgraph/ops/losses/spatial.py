@@ -120,4 +120,6 @@ class SpatialSoftmaxWithLossGradient(_PerPixel):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        yield from (Sample(*each, abs(each[0]), np.float32([0.5])) for each in cls._cases(rng))
+        yield from (
+            Sample(*each, abs(each[0]), np.array([0.5], np.float32)) for each in cls._cases(rng)
+        )

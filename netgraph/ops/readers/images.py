@@ -18,7 +18,7 @@ from netgraph.ir.registry import register
 from netgraph.ops.readers.tensors import BatchInput, stacked, tensors_of
 from netgraph.proto import CaffeDatum
 
-_GREY_OF_BGR = np.float32([0.114, 0.587, 0.299])
+_GREY_OF_BGR = np.array([0.114, 0.587, 0.299], np.float32)
 _CROP_ATTEMPTS = 10
 
 
@@ -35,12 +35,12 @@ def _from_datum(record: Record) -> tuple[np.ndarray, np.ndarray]:
     try:
         datum = CaffeDatum.FromString(value)
         if datum.encoded:
-            return _decoded(key, datum.data), np.int32([datum.label])
+            return _decoded(key, datum.data), np.array([datum.label], np.int32)
         planes = np.frombuffer(datum.data, np.uint8)
         planes = planes.reshape(datum.channels, datum.height, datum.width)
     except (DecodeError, ValueError):
         raise DamagedRecord(key, "is damaged, or is not a Caffe datum of bytes") from None
-    return planes.transpose(1, 2, 0), np.int32([datum.label])
+    return planes.transpose(1, 2, 0), np.array([datum.label], np.int32)
 
 
 def _from_tensors(record: Record) -> tuple[np.ndarray, np.ndarray]:
@@ -173,7 +173,7 @@ class ImageInput(BatchInput):
         if self._rng and self.color_jitter and self.color:
             pixels = self._jittered(pixels)
         mean, std = self.mean_per_channel or self.mean, self.std_per_channel or self.std
-        scaled = (pixels - np.float32(mean)) / np.float32(std)
+        scaled = (pixels - np.array(mean, np.float32)) / np.array(std, np.float32)
         return scaled.astype(np.float32 if self.output_type == "float" else np.float16)
 
     def _label(self, key: bytes, values: np.ndarray) -> np.ndarray:

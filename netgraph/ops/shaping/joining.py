@@ -226,8 +226,8 @@ class SplitByLengths(Split):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        x, lengths = rng.random((6, 2), np.float32), np.int32([1, 3, 0, 2])
+        x, lengths = rng.random((6, 2), np.float32), np.array([1, 3, 0, 2], np.int32)
         yield Sample(x, lengths, axis=0, outputs=2)
-        yield Sample(x, np.int32([1, 2]), axis=0, outputs=2, use_scaling_lengths=True)
+        yield Sample(x, np.array([1, 2], np.int32), axis=0, outputs=2, use_scaling_lengths=True)
         yield Sample(x[:0], 0 * lengths, axis=0, outputs=2)
         yield Sample(x[1:], lengths, axis=0, outputs=2, error="add up to 5")
