@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-import netgraph
 from netgraph._settings import settings
 from netgraph.compiler import passes, program
 from netgraph.compiler.program import Program
@@ -49,7 +48,7 @@ def program_folder() -> Path:
 @functools.cache
 def _source_stamp() -> str | None:
     """It changes with any of netgraph's files. None if one may have changed since it was imported."""
-    files = sorted(Path(netgraph.__file__).parent.rglob("*.py"))
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     stamps = [(str(file), (stat := file.stat()).st_mtime_ns, stat.st_size) for file in files]
     if not stamps or max(stamp[1] for stamp in stamps) > _IMPORTED_AT - 1e9:
         return None
