@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from netgraph import core, passes
+from netgraph import core
+from netgraph.compiler import passes
 from netgraph.compiler.placement import Placement
 from netgraph.ir.buffer import Buffer, Memory
 from netgraph.ir.graph import Graph
@@ -46,9 +47,11 @@ FLOAT64_BY_DESIGN = {
         ("GaussianFill", "MSRAFill", "UniformFill", "XavierFill"), "53-bit draws, as on the CPU"
     ),
     **dict.fromkeys(
-        ("BBoxTransform", "RoIAlign", "RoIAlignGradient", "RoIPool"),
+        ("BBoxTransform", "RoIAlign", "RoIAlignGradient", "RoIAlignMax", "RoIPool"),
         "box coordinates, in the functions that the CPU uses too",
     ),
+    **dict.fromkeys(("DFT", "STFT"), "sums that cancel, as most of a spectrum does"),
+    "Det": "elimination, which loses digits",
     "LearningRate": "one value, from an iteration count that float32 cannot hold",
 }
 """Ops whose float32 kernels may compute in float64, and why."""
