@@ -197,7 +197,7 @@ class StopAtHarm(Operator):
         x, y = np.array([[1, -1], [0, np.nan]], np.float32)
         yield Sample(zero, zero, y[:1], x[:1], differentiable=(), **args)
         yield Sample(zero, zero, y[:0], x[:0], differentiable=(), **args)
-        yield Sample(zero, zero, y, x, error=r"op 0 \(Log\) made", **args)
+        yield Sample(zero, zero, y, error="a number for each", **args)
 
 
 def _error(write: Write, found: Any, step: int, more: Sequence[str]) -> NonFiniteError:
