@@ -1,17 +1,13 @@
-"""What MixedPrecision and Quantize gain and lose on real models.
+"""What Quantize gains and loses on real models.
 
     python benchmarks/precision.py minilm [--model model.onnx] [--samples DIR]
-    python benchmarks/precision.py decode --model decoder.onnx --samples request.npz
     python benchmarks/precision.py fashion [--trained fashion_mnist_out] [--data DIR]
 
 Each prints its figure beside its target, and exits with 1 if it falls short. With --converted FILE,
-the converted model is kept there, and taken from there the next time.
+MiniLM in int8 is kept there, and taken from there the next time.
 
 minilm calibrates on .npz files of inputs; without them, on sentences of the Penn Treebank, which
-needs the treebank and tokenizers packages. decode takes a decoder with a cache, as exporters write
-it: inputs input_ids, attention_mask, position_ids and then the cache, and outputs the logits and
-then the new cache. Its sample is the request that decoding starts from. fashion takes what
-examples/fashion_mnist.py exports.
+needs the treebank and tokenizers packages. fashion takes what examples/fashion_mnist.py exports.
 """
 
 import argparse
@@ -30,7 +26,6 @@ from netgraph.workspace import Predictor
 MINILM = "Xenova/all-MiniLM-L6-v2"
 CALIBRATION_SENTENCES = 64
 TOKENS = 128
-DECODED_TOKENS = 16
 
 
 def read_samples(path):
@@ -93,35 +88,6 @@ def minilm(args):
     return min(speed_ups) >= 1.25
 
 
-class Decoder:
-    """Each call decodes one token greedily. After DECODED_TOKENS it starts again."""
-
-    def __init__(self, predictor, prompt):
-        self.predictor, self.prompt, self.inputs, self.tokens = predictor, prompt, prompt, []
-
-    def __call__(self):
-        logits, *cache = self.predictor.run(self.inputs)
-        token, length = logits[:, -1:].argmax(-1), self.inputs["attention_mask"].shape[1]
-        self.tokens.append(token.item())
-        given = [token, np.ones((1, length + 1), np.int64), np.int64([[length]]), *cache]
-        is_last = len(self.tokens) % DECODED_TOKENS == 0
-        self.inputs = self.prompt if is_last else dict(zip(self.prompt, given, strict=True))
-
-
-def decode(args):
-    if not (args.model and args.samples):
-        sys.exit("decode needs --model and --samples")
-    samples = read_samples(args.samples)
-    models = before_and_after(args.model, modifiers.MixedPrecision(samples), args.converted)
-    decoders = [Decoder(each, samples[0]) for each in models]
-    exact, fast = interleave(decoders, args.rounds)
-    same = np.equal(*(each.tokens[:DECODED_TOKENS] for each in decoders))
-    print(f"ms a token: {exact:.1f} in float32, {fast:.1f} in float16")
-    print(f"{same.sum()} of the first {same.size} tokens are the same")
-    print(f"float16 decoding: {exact / fast:.2f}x float32, for a target of 1.5x")
-    return exact / fast >= 1.5
-
-
 def fashion(args):
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
     from fashion_mnist import load_split
@@ -145,7 +111,7 @@ def fashion(args):
 
 
 def main():
-    cases = {"minilm": minilm, "decode": decode, "fashion": fashion}
+    cases = {"minilm": minilm, "fashion": fashion}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

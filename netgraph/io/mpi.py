@@ -37,7 +37,7 @@ class Exchange(NamedTuple):
     data: np.ndarray
     notes: np.ndarray
     requests: list[Any]
-    """That of the notes, then those of the data."""
+    """The MPI request for the notes, then the requests for the data."""
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class _Images(NamedTuple):
     data: Any
     groups: Divisor
     channels: Divisor
-    """Of one group."""
+    """The number of channels in one group."""
     channel_step: int
     image_step: int
     axes: tuple[_Axis, ...]

@@ -41,7 +41,7 @@ class _Norm(Operator):
         return xp.sqrt(xp.maximum(total, self.floor()))
 
     def slope(self, x: Any, norm: Any, xp: Any = expr) -> Any:
-        """Of the norm, where the sum is above its floor."""
+        """The norm's derivative by x, where the sum is above its floor."""
         return x / norm
 
     def onnx_norm(self, onnx: Exporter, x: str, axes: str) -> str:

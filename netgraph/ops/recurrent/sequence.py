@@ -316,9 +316,9 @@ class Flows(NamedTuple):
 
     y: Buffer
     states: Sequence[Buffer]
-    """Those of the last states, at first. They may be overwritten."""
+    """At first, the gradients of the last states. They may be overwritten."""
     gates: Buffer
-    """Of the input's part of the gates."""
+    """The gradient of the input's part of the gates."""
     r: Buffer
     b: Buffer
     """Only what follows the input's bias is for the steps to write."""

@@ -13,7 +13,7 @@ from netgraph.ir.encoding import Encoded
 from netgraph.ir.graph import Graph, Node, Value
 from netgraph.ir.operator import HostOperator, Operator
 from netgraph.ir.registry import OPERATORS, arity, parse_operator
-from netgraph.ir.types import UINT8, TensorType
+from netgraph.ir.types import TensorType
 from netgraph.proto import OperatorDef
 
 
@@ -44,7 +44,9 @@ def _uses_host(node: Node) -> bool:
 
 def _given(graph: Graph, x: np.ndarray | Encoded) -> Value:
     if isinstance(x, Encoded):
-        return graph.input(f"x{len(graph.inputs)}", TensorType(x.data.shape, UINT8, x.encoding))
+        return graph.input(
+            f"x{len(graph.inputs)}", TensorType(x.data.shape, x.data.dtype, x.encoding)
+        )
     return graph.constant(x)
 
 
