@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from netgraph.ir.encoding import Quantization
-from netgraph.ir.expr import bitcast, cast, maximum, minimum, where
+from netgraph.ir.expr import Expr, bitcast, cast, maximum, minimum, where
 from netgraph.ir.formula import trace
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.primitive import Primitive
@@ -22,7 +22,20 @@ class Dequantize(Map):
     """`(q - zero) * scale` as float32: a Map that the passes can tell from others."""
 
 
+def _steps_before_narrowing(q: Any, zero: Any) -> Any:
+    """`q - zero` as float32, without the trip through integers if `nearest_level` has just made q."""
+    match q:
+        case Expr(op="cast", operands=(Expr(op="add", operands=(bits, own_zero)),)):
+            match bits:
+                case Expr(op="bitcast", operands=(Expr(op="add", operands=(_, added)) as rounded,)):
+                    if added.op == "const" and added.detail == _ROUNDER:
+                        return rounded - (cast(cast(zero, INT32) - own_zero, FLOAT32) + _ROUNDER)
+    return None
+
+
 def real_value(q: Any, scale: Any, zero: Any) -> Any:
+    if (steps := _steps_before_narrowing(q, zero)) is not None:
+        return steps * cast(scale, FLOAT32)
     wide = FLOAT32 if is_float(q.dtype) else INT32
     return cast(cast(q, wide) - cast(zero, wide), FLOAT32) * cast(scale, FLOAT32)
 

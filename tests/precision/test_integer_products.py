@@ -112,6 +112,13 @@ def test_a_residual_block_is_two_integer_products(monkeypatch):
     assert np.abs(actual - expected).max() <= 0.051 and np.mean(actual != expected) < 0.01
 
 
+def test_int8_average_pool_counts_its_padding_as_caffe2_does():
+    net = core.Net("pool")
+    pooled = net.Int8AveragePool(net.Int8Quantize("x", "q"), "pooled", kernel=3, pad=1)
+    net.Int8Dequantize(pooled, "y")
+    assert result_of(net, {"x": np.full((1, 1, 1, 1), 90, np.float32)}).item() == 10
+
+
 def test_ops_that_watch_see_an_int8_blob_as_real_values():
     net = core.Net("int8")
     net.Summarize(net.Int8Quantize("x", "q", Y_scale=0.5, Y_zero_point=4), "y")

@@ -19,7 +19,7 @@ from netgraph.primitives.integer_product import (
     integer_matmul,
 )
 from netgraph.primitives.product import Product
-from netgraph.primitives.quantizing import Dequantize
+from netgraph.primitives.quantizing import Dequantize, real_value
 
 _MOST_STEPS, _MOST_OPERANDS = 128, 24
 
@@ -112,9 +112,10 @@ def absorb_remaining_maps(rewriter: Rewriter, node: Node) -> Sequence[Value] | N
     def body(of: dict[Value, Expr]) -> Any:
         before = layer_op.epilogue or (lambda total: (total,))
         of[value] = before(of[sums], *(of[each] for each in earlier))[0]
-        for real, (producer, producer_op) in inlined.items():
-            of[real] = producer_op.formula(*(of[each] for each in producer.inputs))[0]
-        return op.formula(*(of[each] for each in node.inputs))
+        for real, (producer, _) in inlined.items():
+            of[real] = real_value(*(of[each] for each in producer.inputs))
+        function = real_value if isinstance(op, Dequantize) else op.formula
+        return function(*(of[each] for each in node.inputs))
 
     epilogue = compose([sums, *operands], body)
     if len(epilogue.steps) > _MOST_STEPS or len(operands) > _MOST_OPERANDS:

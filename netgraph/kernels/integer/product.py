@@ -174,23 +174,30 @@ def _product_kernel(vectors: int, finish: Finish) -> Kernel:
 def _cheapened(finish: Finish) -> Finish:
     """With reciprocals and fused multiply-adds. Or the epilogue takes longer than a short sum."""
 
+    def is_shared(x: Expr) -> bool:
+        if x.op == "input":
+            return ("v" + finish.kinds)[x.detail].isupper()
+        return all(map(is_shared, x.operands))
+
+    def times(x: Expr, factor: Expr) -> Expr:
+        """The factor joins those that all rows share, if there is one in each term."""
+        if x.op == "mul" and is_shared(x.operands[1]):
+            return x.operands[0] * (x.operands[1] * factor)
+        if x.op == "fma" and is_shared(x.operands[1]):
+            return fma(x.operands[0], x.operands[1] * factor, times(x.operands[2], factor))
+        return x * factor
+
     def rewritten(*inputs: Expr) -> Expr:
         made: list[Expr] = []
-        shared: list[bool] = []
         for step in finish.formula.steps:
-            operands = tuple(made[at] for at in step.operands)
+            operands, is_real = tuple(made[at] for at in step.operands), step.dtype.kind == "f"
             if step.op == "input":
                 made.append(inputs[step.detail])
-                shared.append(("v" + finish.kinds)[step.detail].isupper())
-                continue
-            shared.append(all(shared[at] for at in step.operands))
-            if step.op == "div" and step.dtype.kind == "f" and shared[step.operands[1]]:
-                made.append(operands[0] * (1 / operands[1]))
-            elif step.op == "add" and step.dtype.kind == "f":
+            elif step.op == "div" and is_real and is_shared(operands[1]):
+                made.append(times(operands[0], 1 / operands[1]))
+            elif step.op == "add" and is_real and "mul" in (each.op for each in operands):
                 product, other = sorted(operands, key=lambda each: each.op != "mul")
-                made.append(
-                    fma(*product.operands, other) if product.op == "mul" else product + other
-                )
+                made.append(fma(*product.operands, other))
             else:
                 detail = step.constant if step.op == "const" else step.detail
                 made.append(Expr(step.op, step.dtype, operands, detail))

@@ -118,6 +118,8 @@ def _define(
     }
     if "order" in members and float_type != "Concat":
         members["order"] = "NHWC"
+    if float_class is AveragePool:
+        members["count_include_pad"] = True
     if not keeps_levels:
         args |= {"Y_scale": 0.03, "Y_zero_point": 110}
 
