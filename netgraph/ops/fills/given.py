@@ -274,6 +274,11 @@ class DiagonalFill(ConstantFill):
         result[diagonal] = whole[diagonal]
         return result
 
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        if inputs:
+            raise NetError("with an input, it has no ONNX mapping")
+        return [onnx.constant(self.reference())]
+
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         yield Sample(shape=[2, 3, 4], value=2.5)

@@ -224,6 +224,21 @@ class SplitByLengths(Split):
         outputs = [back.dx(), f"_{back.x[0]}_grad_dims"]
         back.add("Concat", parts, outputs, axis=self.axis, order=self.order, add_axis=self.add_axis)
 
+    def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
+        x, count = inputs[0], self.output_count
+        axis, one = self.axis_in(onnx.type_of(x).ndim), onnx.constant([1], INT64)
+        lengths = onnx.node("Cast", inputs[1], to=INT64)
+        shares = onnx.node("Reshape", lengths, onnx.constant([count, -1], INT64))
+        sizes = onnx.node("ReduceSum", shares, one, keepdims=0)
+        if self.use_scaling_lengths:
+            extent = onnx.node("Shape", x, start=axis, end=axis + 1)
+            total = onnx.node("Max", onnx.node("ReduceSum", sizes), one)
+            sizes = onnx.node("Mul", sizes, onnx.node("Div", extent, total))
+        parts = onnx.nodes("Split", x, sizes, outputs=count, axis=axis)
+        if self.add_axis:
+            return [onnx.node("Squeeze", each, onnx.constant([axis], INT64)) for each in parts]
+        return parts
+
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         x, lengths = rng.random((6, 2), np.float32), np.array([1, 3, 0, 2], np.int32)
