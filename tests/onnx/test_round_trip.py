@@ -53,6 +53,8 @@ def check_in_onnx_runtime(model, op, arrays):
 @pytest.mark.parametrize("call", CALLS, ids=str)
 def test_export(call):
     op, arrays = call.op(), {name: np.asarray(x) for name, x in call.inputs.items()}
+    if op.type == "MatMulInteger":  # without VNNI, ONNX Runtime saturates on larger bytes
+        arrays["x0"] = arrays["x0"] // 2
     inputs = dict(list(arrays.items())[:1])
     try:
         model = export_model(NetDef(op=[op]), inputs, arrays)
