@@ -80,6 +80,8 @@ class Dataflow:
         self._declared = set(net.external_input)
         self._incoming: dict[str, Write] = {}
         self._outermost, self._number = Place(net, 0), 0
+        self._handed_in: list[Write] = []
+        """The inputs of the op whose nets, with names of their own, are being walked."""
         current: dict[str, Write] = {}
         self.steps = self._scan(net, current, nested=False, private=False)
         """One for each of the net's own ops."""
@@ -100,7 +102,8 @@ class Dataflow:
         if name in current:
             return current[name]
         if private:  # its op hands it in, so it is no value of the outer net
-            return current.setdefault(name, Write(name, None, self._number, (), self._outermost))
+            handed = Write(name, None, self._number, self._handed_in, self._outermost)
+            return current.setdefault(name, handed)
         if name not in self._incoming:
             self._incoming[name] = Write(name, None, self._number, (), self._outermost)
             self.writes.append(self._incoming[name])
@@ -118,6 +121,8 @@ class Dataflow:
             inputs = [self._value(name, current, private) for name in op.input]
             for slot, source in enumerate(inputs):
                 source.readers.append(Read(op, slot))
+            if not private:
+                self._handed_in = inputs
             taken, results = self._scan_inside(op, current, private)
             added = [name for name in results if name not in op.output]
             made: dict[str, Write] = {}

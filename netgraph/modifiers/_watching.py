@@ -69,7 +69,7 @@ def channel_axes(editor: NetEditor) -> dict[Write, int]:
         elif orders or made_by.startswith(("NHWC2NCHW", "Conv")):
             axes[write] = 1
         else:
-            axes[write] = next((axes[each] for each in write.sources if axes[each]), 1)
+            axes[write] = next((axes[each] for each in write.sources if axes.get(each)), 1)
     return axes
 
 

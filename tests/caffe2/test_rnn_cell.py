@@ -1,8 +1,11 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import netgraph
-from netgraph import GradientError, core, model_helper, modifiers, workspace
+from netgraph import GradientError, core, model_helper, modifiers, monitor, workspace
 from netgraph.caffe2 import rnn_cell
 from netgraph.testing import check_backward
 
@@ -71,10 +74,20 @@ def test_without_steps_the_last_state_is_the_first():
     assert workspace.FetchBlob(gradients["cell/initial_hidden_state"]).tolist() == [2, 2]
 
 
-def test_a_nan_is_found_inside_the_step():
+def test_a_blob_inside_the_step_is_watched():
     model, _ = built()
-    workspace.FeedBlob("cell/gates_t_w", np.full((8, 2), 3e38, np.float32))
+    modifiers.WatchBlobs("cell/hidden_state", per_channel=True, histogram=False)(model.net)
+    with monitor.Monitor(model.net, metrics="metrics.jsonl"):
+        workspace.RunNetOnce(model.net)
+    lines = map(json.loads, Path("metrics.jsonl").read_text().splitlines())
+    largest = [line["max"] for line in lines if line.get("blob") == "cell/hidden_state"]
+    assert largest == pytest.approx(lstm_in_numpy()[0].max((1, 2)).tolist(), abs=1e-5)
+
+
+def test_an_overflow_is_found_inside_the_step():
+    model, _ = built(rnn_cell.BasicRNN, activation="relu")
+    workspace.FeedBlob("cell/gates_t_w", np.full((2, 2), 3e38, np.float32))
     workspace.FeedBlob("cell/initial_hidden_state", np.ones(2, np.float32))
     modifiers.CheckFinite()(model.net)
-    with pytest.raises(modifiers.NonFiniteError, match="cell/gates_t'"):
+    with pytest.raises(modifiers.NonFiniteError, match="'cell/(gates_t|change)' has"):
         workspace.RunNetOnce(model.net)

@@ -14,7 +14,7 @@ from netgraph.errors import GradientError, NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.blob import all_ops, rename_in_net
 from netgraph.ir.context import Context
-from netgraph.ir.dataflow import Dataflow
+from netgraph.ir.dataflow import Dataflow, is_probe
 from netgraph.ir.operator import Effect, HostOperator
 from netgraph.ir.registry import register
 from netgraph.ir.types import UINT8, TensorType, require
@@ -122,7 +122,9 @@ class _Recurrent(HostOperator):
         # The step calls its weights what the op does, unless the net around it was renamed.
         is_renamed = len(weights) == len(outer) and not set(weights) <= set(inputs)
         names = dict(zip(weights, outer, strict=True)) if is_renamed else {}
-        own = _written(net).difference(Dataflow(net).needed()).union(linked, given)
+        # A monitor knows what the probes write by name.
+        probed = (name for op in all_ops(net) if is_probe(op) for name in op.output)
+        own = _written(net).difference(Dataflow(net).needed(), probed).union(linked, given)
         names |= {name: f"{scope}/{name}" for name in own}
         body = copy.deepcopy(net)
         rename_in_net(body, lambda name: names.get(name, name))
