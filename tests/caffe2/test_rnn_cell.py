@@ -89,5 +89,5 @@ def test_an_overflow_is_found_inside_the_step():
     workspace.FeedBlob("cell/gates_t_w", np.full((2, 2), 3e38, np.float32))
     workspace.FeedBlob("cell/initial_hidden_state", np.ones(2, np.float32))
     modifiers.CheckFinite()(model.net)
-    with pytest.raises(modifiers.NonFiniteError, match="'cell/(gates_t|change)' has"):
+    with pytest.raises(modifiers.NonFiniteError, match=r"'cell/(gates_t|change)' has"):
         workspace.RunNetOnce(model.net)
