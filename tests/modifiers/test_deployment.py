@@ -147,8 +147,11 @@ def test_a_cut_declares_its_new_input_and_spares_it_from_an_op_that_stays():
             r = Relu(z)  a, b = Split<axis=1, num_outputs=2>(x)  s = Add(a, b)  y = Mul(s, r) }""")
     )
     ExtractInference("y", inputs=["a", "r"])(net)
-    graph = export_model(net).graph
-    assert [each.name for each in graph.input] == ["a", "r", "x"]
-    assert [axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim] == [0, 2]
-    feeds = [np.float32([[10, 20]]), np.float32([[1, 2]]), np.float32([[0, 0, 3, 4]])]
-    assert workspace.Predictor(None, net).run(feeds)[0].tolist() == [[13, 48]]
+    model = export_model(net)
+    shapes = {each.name: each.type.tensor_type.shape.dim for each in model.graph.input}
+    assert sorted(shapes) == ["a", "r", "x"]
+    assert [axis.dim_value for axis in shapes["a"]] == [0, 2]
+    feeds = {"a": [[10, 20]], "r": [[1, 2]], "x": [[0, 0, 3, 4]]}
+    for each in (net, import_model(model)):
+        (y,) = workspace.Predictor(None, each).run({n: np.float32(x) for n, x in feeds.items()})
+        assert y.tolist() == [[13, 48]]
