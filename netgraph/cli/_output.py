@@ -94,6 +94,9 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 def announcing_compilation() -> Iterator[None]:
     """Say why the first run is slow and, on a terminal, how far it has got."""
 
+    compiled: list[str] = []
+    steps: Iterator[int] = iter(())
+
     def announce(kernel_name: str) -> None:
         if not compiled:
             notice("compiling kernels for this machine. Later runs take them from the cache.")
@@ -107,8 +110,6 @@ def announcing_compilation() -> Iterator[None]:
         if done == total:
             collections.deque(steps, maxlen=0)
 
-    compiled: list[str] = []
-    steps: Iterator[int] = iter(())
     compile_listeners.append(announce)
     progress_listeners.append(show)
     try:

@@ -64,7 +64,7 @@ class _Requests:
         self.first = next(iter(self))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for sample in [{}] if self.job.samples is None else self.job.samples:
+        for sample in [dict[str, Any]()] if self.job.samples is None else self.job.samples:
             yield self.first | sample
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netgraph._collector import collector_paused
 from netgraph._settings import settings
@@ -41,7 +41,7 @@ def _compiled(made: Assembly, sources: Sources) -> Compiled:
 
 def compile_graph(graph: Graph, emit: Emitter) -> Compiled:
     """A graph without inputs, as it is."""
-    sources = Sources({}.get, {}.__getitem__)  # type: ignore[var-annotated]
+    sources = Sources(lambda name: None, dict[str, Any]().__getitem__)
     return _compiled(Assembly(Placement(graph, emit, ()), sources), sources)
 
 

@@ -296,32 +296,25 @@ def attend(
     most_keys = _padded(_MOST_KEYS, key_unit)
     key_block = _padded(ceil_div(keys, ceil_div(keys, most_keys)), key_unit)
     query_pitch, score_pitch = _padded(depth, _LANES), most_keys + _LANES
-    row_sizes = (query_pitch, score_pitch, sums_pitch)
     block = _Block(
-        *(emit.scratch(most_rows * each, FLOAT32) for each in row_sizes),
-        emit.scratch(
-            max(depth * key_unit, most_keys * (tiles[1].columns if tiles else 0)), FLOAT32
-        ),
-        *(
-            emit.scratch(count, FLOAT32)
-            for count in (*[_padded(most_rows, _LANES)] * 2, most_rows * _LANES)
-        ),
-        *(np.arange(most_rows, dtype=np.int64) * each for each in row_sizes[:2]),
-        table([score_pitch, sums_pitch, 1, sums_pitch]),
+        queries=emit.scratch(most_rows * query_pitch, FLOAT32),
+        scores=emit.scratch(most_rows * score_pitch, FLOAT32),
+        sums=emit.scratch(most_rows * sums_pitch, FLOAT32),
+        panel=emit.scratch(max(depth * key_unit, most_keys * sums_pitch), FLOAT32),
+        peaks=emit.scratch(_padded(most_rows, _LANES), FLOAT32),
+        fades=emit.scratch(_padded(most_rows, _LANES), FLOAT32),
+        totals=emit.scratch(most_rows * _LANES, FLOAT32),
+        query_rows=np.arange(most_rows, dtype=np.int64) * query_pitch,
+        score_rows=np.arange(most_rows, dtype=np.int64) * score_pitch,
+        pitches=table([score_pitch, sums_pitch, 1, sums_pitch]),
     )
     columns, rows = ([each.strides[axis] for each in operands] for axis in (-1, -2))
     steps = table([1, *columns, 1, score_pitch, *rows, score_pitch, 0, *rows, 0, 0, *columns, 0])
     starts = [Offsets(tuple(batch), each.strides[:-2]) for each in (q, k, v, y, *operands)]
     query_blocks = ceil_div(queries, most_rows)
+    row_steps = (q.strides[-2], k.strides[-2], v.strides[-2], y.strides[-2])
     sizes = _Sizes(
-        queries,
-        keys,
-        depth,
-        width,
-        query_blocks,
-        key_block,
-        *(x.strides[-2] for x in (q, k, v, y)),
-        int(zero_bad_rows),
+        queries, keys, depth, width, query_blocks, key_block, *row_steps, int(zero_bad_rows)
     )
     emit.launch(
         _attention_kernel(tiles, formula, access_kinds([1, *columns, 1])),

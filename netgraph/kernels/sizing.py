@@ -31,7 +31,7 @@ def evaluate(
             whole[to] = a + b
             good = (a ^ whole[to]) & (b ^ whole[to]) >= 0
         elif op == _MULTIPLY:
-            whole[to], good = a * b, abs(np.float64(a) * np.float64(b)) < _LARGEST
+            whole[to], good = a * b, abs(float(a) * float(b)) < _LARGEST
         elif op == _DIVIDE:
             whole[to], good = a // b, b != 0
         elif op <= _LESS:

@@ -100,7 +100,8 @@ class WatchBlobs(NetModifier):
     def edit(self, editor: NetEditor) -> None:
         chosen = set(without_carried_weights(editor, self._chosen(editor)))
         writes = list(filter(chosen.__contains__, editor.writes))
-        records, updates = collections.defaultdict(list), _Updates(editor, self._every)
+        records: dict[int, list[tuple[Write, str]]] = collections.defaultdict(list)
+        updates = _Updates(editor, self._every)
         already = collections.defaultdict(list)
         for each in (w for w in editor.writes if w.op and w.op.type == "Watch"):
             already[subject_of(each)].append(arguments_of(each.op))  # type: ignore[arg-type]
@@ -113,8 +114,8 @@ class WatchBlobs(NetModifier):
             names = (record, *asides, *updates.watch(write))
             records[id(write._after.net)] += [(write, name) for name in names]
         for pairs in records.values():
-            names = [record for _, record in pairs]
-            editor.append("ReportWatched", names, beside=pairs[-1][0], every_n=self._every)
+            gathered = [record for _, record in pairs]
+            editor.append("ReportWatched", gathered, beside=pairs[-1][0], every_n=self._every)
 
 
 def subject_of(record: Write) -> Write:

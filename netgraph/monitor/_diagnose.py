@@ -1,5 +1,6 @@
 """Watching every write of a net in order to find its faults."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -184,7 +185,7 @@ class Diagnosis:
         more = f" {others:,} later sample{'s show' if others > 1 else ' shows'} it too." * bool(
             others
         )
-        return Finding(**vars(finding) | {"message": finding.message + more})
+        return dataclasses.replace(finding, message=finding.message + more)
 
 
 def diagnose(

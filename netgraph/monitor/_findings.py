@@ -1,5 +1,6 @@
 """Telling causes from their consequences."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -125,7 +126,7 @@ def findings_of(
 
 
 def _copy(finding: Finding) -> Finding:
-    return Finding(**vars(finding) | {"consequences": list(finding.consequences)})
+    return dataclasses.replace(finding, consequences=list(finding.consequences))
 
 
 def _put_under(root: Claim, claim: Claim) -> None:

@@ -203,7 +203,9 @@ class Monitor:
         """The series whose sample of this step, the latest, has a NaN or an infinity."""
         found = []
         for history, rows in self._groups.values():
-            bad = history.latest.moments[:, NANS:].any(axis=1) & (history.latest.last_step == step)
+            bad: Any = history.latest.moments[:, NANS:].any(axis=1) & (
+                history.latest.last_step == step
+            )
             if bad.any():
                 found += [
                     s for row in rows for s in (row._asides.get("before"), row) if s and bad[s._row]

@@ -55,7 +55,7 @@ def _record(line: Line) -> np.ndarray:
     header = summary.Header(dtype, shape, summary.BUCKETS * has_histogram).encode()
     columns = line.get("channels", {})
     channels = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    parts = [header, _moments(line), _buckets(line) if has_histogram else []]
+    parts: list[Any] = [header, _moments(line), _buckets(line) if has_histogram else []]
     if len(header) != summary.HEADER:
         raise ValueError("its shape has too many axes")
     return np.concatenate([*parts, *map(_moments, channels)], dtype=float)

@@ -63,13 +63,16 @@ def _fields(statistics: Statistics) -> dict[str, Any]:
 
 def _record_fields(series: Series) -> dict[str, Any]:
     latest = series.latest
-    fields = {"kind": "histogram" if series.has_histogram else "norm", "shape": series.shape}
+    fields: dict[str, Any] = {
+        "kind": "histogram" if series.has_histogram else "norm",
+        "shape": series.shape,
+    }
     fields |= {"dtype": series.dtype.name, "record": series._history.names[series._row]}
     fields |= _fields(latest)
     if series.has_histogram:
         fields |= zip(("counts", "edges"), without_gaps(latest), strict=True)
     if channels := list(map(_fields, latest.channels)):
-        fields["channels"] = {name: [each[name] for each in channels] for name in channels[0]}  # type: ignore[assignment]
+        fields["channels"] = {name: [each[name] for each in channels] for name in channels[0]}
     return fields
 
 

@@ -84,7 +84,7 @@ class TensorBoard:
                 yield {"tag": self._tag(f"{name}/", label, source), "simple_value": value}
 
     def sample(self, step: int, rows: Sequence[Series], sample: str | None) -> None:
-        values = []
+        values: list[dict[str, Any]] = []
         for series in rows:
             found, source = series.latest, f"op {series.op_index} {series.blob}"
             more = {"update_ratio": series.update_ratio, "clipped": series.clipped}

@@ -50,7 +50,7 @@ class Blob:
         self.type: TensorType | None = None
         self.borrowed = False
         """Its storage on the CPU is somebody else's array too, and must not be written."""
-        self.key: Hashable = None
+        self.key: Any = None
         """The tensor type's key; "object" for anything else; None for no value."""
         self.host: Any = None
         """The CPU's storage as an array, or the value of what is not a numeric tensor."""

@@ -78,7 +78,7 @@ def _side(
         return seen._replace(view=seen.view if axes[-1] > axes[-2] else seen.view.T)
     seen = _seen(value, value.shape, scaled)
     view = seen.view.transpose(*axes).broadcast_to((*batch, *matrix)).try_reshape((*parts, *matrix))
-    return view and seen._replace(view=view)
+    return seen._replace(view=view) if view else None
 
 
 def _ways_to_split(batch: Shape, values: Value) -> Iterator[Shape]:

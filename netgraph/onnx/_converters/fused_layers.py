@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, FLOAT64, INT32, computed_as
 from netgraph.onnx._node import Node, converts
@@ -109,7 +110,7 @@ def fused_matmul(node: Node) -> None:
                 return node.refuse(f"with transBatch{side}, where the rank is not known")
             sides[at] = node.step("Transpose", sides[at], axes=[*range(1, rank - 1), 0, rank - 1])
     flips = {"trans_a": node["transA"], "trans_b": node["transB"]}
-    args = flips | {"broadcast": True, "scalar_product": True}
+    args: dict[str, Any] = flips | {"broadcast": True, "scalar_product": True}
     if alpha == 1:
         return node.emit("BatchMatMul", sides, **args)
     # The product may pass the largest float16 where the result does not.

@@ -35,7 +35,7 @@ def random(node: Node) -> None:
 @converts("Bernoulli")
 def bernoulli(node: Node) -> None:
     node.ignore("dtype")
-    draws = _uniform(node, *node.inputs, dtype=FLOAT64)
+    draws = _uniform(node, node.inputs[0], dtype=FLOAT64)
     node.emit_and_cast("LT", [draws, node.cast(node.inputs[0], FLOAT64)], BOOL)
 
 

@@ -272,7 +272,7 @@ class ReduceLogSumExp(_Logarithmic):
         return elementwise(graph, lambda total, shift: expr.log(total) + shift, total, shift)
 
     def fold_reference(self, x: Any) -> Any:
-        return np.logaddexp.reduce(x, self.folded(x), keepdims=self.keepdims)
+        return np.logaddexp.reduce(x, self.folded(x), keepdims=self.keepdims)  # type: ignore[call-overload]
 
 
 class _MeanOrNaN(ReduceMean):
