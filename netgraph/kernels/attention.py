@@ -214,8 +214,9 @@ def _tiled_steps(first: TileShape, second: TileShape) -> tuple[Any, Any]:
                     store(panel, key * weighed_width + at, value)
             for row in range(0, rows, weighed_height):
                 weigh(
-                    block.scores, block.score_rows + row, min(weighed_height, rows - row), panel, terms, panel, 0,
-                    (block.sums, block.fades, block.sums), block.pitches + 1, row, column, weighed_width, panel, 0,
+                    block.scores, block.score_rows + row, min(weighed_height, rows - row), panel,
+                    terms, panel, 0, (block.sums, block.fades, block.sums), block.pitches + 1, row,
+                    column, weighed_width, panel, 0,
                 )  # fmt: skip
 
     return score_rows, weigh_rows
@@ -233,10 +234,11 @@ def _attention_kernel(
     )
 
     def attention(
-        start: int, stop: int, tensors: Any, scale: Pointer, operands: Any, steps: Pointer, batches: Pointer,
-        sizes: _Sizes, block: _Block,
+        start: int, stop: int, tensors: Any, scale: Pointer, operands: Any, steps: Pointer,
+        batches: Pointer, sizes: _Sizes, block: _Block,
     ) -> None:  # fmt: skip
-        """`steps` are the strides of the scores, the operands and the scores: columns, rows, then both moves."""
+        """`steps` has four rows of strides for `adjust`: to the next column and row within a
+        block, and then to a block's first query and first key."""
         for item in range(start, stop):
             batch, part = divmod(item, sizes.query_blocks)
             first = part * sizes.queries // sizes.query_blocks

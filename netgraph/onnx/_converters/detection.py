@@ -6,7 +6,7 @@ from netgraph.onnx._node import Node, converts
 
 @converts("NonMaxSuppression")
 def non_max_suppression(node: Node) -> None:
-    limits = [node.operand("", at, dtype) for at, dtype in enumerate((INT64, FLOAT32, FLOAT32), 2)]
+    limits = node.operand("", 2, INT64), node.operand("", 3, FLOAT32), node.operand("", 4, FLOAT32)
     node.emit(
         "NonMaxSuppression", [*node.inputs[:2], *limits], **node.attributes("center_point_box")
     )
