@@ -72,15 +72,13 @@ def tanh(x: Any) -> Any:
 
 
 def erf(x: Any) -> Any:
-    terms = [
-        2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(8)
-    ]
-    series = x * _polynomial(x * x, terms)
-    # Abramowitz and Stegun, formula 7.1.26.
-    t = 1 / fma(minimum(abs(x), 5), 0.3275911, 1)
-    tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    size = 1 - tail * exp(maximum(-x * x, -25))
-    return where(abs(x) < 0.75, series, where(x < 0, -size, size))
+    """x times a ratio of polynomials in x^2, fitted for the least relative error up to where it is 1."""
+    x = maximum(minimum(x, 3.92), -3.92)
+    above = _polynomial(
+        x * x, [1.1283791, 0.19040708, 0.052748807, 0.0037656443, 2.8488354e-4, 2.050085e-6]
+    )
+    below = _polynomial(x * x, [1, 0.5020766, 0.11410937, 0.014969271, 0.0011625425, 3.8091734e-5])
+    return maximum(minimum(x * (above / below), 1), -1)
 
 
 FLOAT32_FUNCTIONS = {each.__name__: each for each in (exp, expm1, log, log1p, tanh, erf)}

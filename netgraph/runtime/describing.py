@@ -13,8 +13,8 @@ def program_lines(executable: Executable) -> Iterator[str]:
     program, code = executable.program, executable.program.code
     yield (
         f"{len(code.rows)} launches; {executable.nbytes('arena'):,} bytes of arena; "
-        f"{executable.nbytes('prepared'):,} bytes of weights prepared by {len(program.preparing.rows)} launches; "
-        f"{len(program.sizing.steps)} steps of sizing"
+        f"{executable.nbytes('prepared'):,} bytes of weights prepared by "
+        f"{len(program.preparing.rows)} launches; {len(program.sizing.steps)} steps of sizing"
     )
     for at, row in enumerate(code.rows):
         line = f"{at}: {row.name.lstrip('_')}"

@@ -133,3 +133,8 @@ def test_for_each_runs_plain_python():
         lambda emit, x, y: emit.for_each(body, 5000, x, y, np.float32([0, 1])), [x], x.shape, "f4"
     )
     np.testing.assert_allclose(got, 2 * x + np.arange(5000) % 2, atol=1e-5)
+
+
+def test_erf_ends_at_exactly_one():
+    x = np.float32([3.92, 4, 50, np.inf])
+    assert mapped(expr.erf, np.concatenate([x, -x])).tolist() == [1] * 4 + [-1] * 4
