@@ -15,6 +15,14 @@ class OpMethods:
         'X -> current, accumulated. current = counts of X: below lower_bound, in each of num_buckets equal buckets, and the rest'
     def Accuracy(self, inputs: Any = ..., outputs: Any = ..., *, top_k: Any = 1, **kwargs: Any) -> Any:
         'X, labels -> Y. The fraction of rows whose label is among the `top_k` highest scores.'
+    def Acos(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arccos(X)'
+    def AcosGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = -dY / sqrt(1 - X^2)'
+    def Acosh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arccosh(X)'
+    def AcoshGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / sqrt(X^2 - 1)'
     def Adadelta(self, inputs: Any = ..., outputs: Any = ..., *, epsilon: Any = 1e-05, decay: Any = 0.95, **kwargs: Any) -> Any:
         'param, squares, steps, grad, lr -> param, squares, steps. param += lr * step, where step = grad * sqrt((steps + epsilon) / (squares + epsilon)).'
     def Adagrad(self, inputs: Any = ..., outputs: Any = ..., *, epsilon: Any = 1e-05, decay: Any = 1.0, weight_decay: Any = 0.0, **kwargs: Any) -> Any:
@@ -41,6 +49,22 @@ class OpMethods:
         'X -> Y. Y = the first position of the largest value along `axis`, as int64'
     def ArgMin(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, keepdims: Any = True, **kwargs: Any) -> Any:
         'X -> Y. Y = the first position of the smallest value along `axis`, as int64'
+    def Asin(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arcsin(X)'
+    def AsinGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / sqrt(1 - X^2)'
+    def Asinh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arcsinh(X)'
+    def AsinhGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / sqrt(X^2 + 1)'
+    def Atan(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arctan(X)'
+    def AtanGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / (1 + X^2)'
+    def Atanh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = arctanh(X)'
+    def AtanhGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / (1 - X^2)'
     def AtomicIter(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         "mutex, iter -> iter. iter = iter + 1. The mutex is accepted for Caffe2's nets, and no lock is taken."
     def AveragePool(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, **kwargs: Any) -> Any:
@@ -79,6 +103,18 @@ class OpMethods:
         'A, B, dY -> dA, dB. dA = dY @ B.T and dB = A.T @ dY, each summed over the axes that it was broadcast along.'
     def BatchToSpace(self, inputs: Any = ..., outputs: Any = ..., *, pad: Any = 0, pads: Any = ..., pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, block_size: Any = 2, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'X -> Y. The inverse of SpaceToBatch: the pads are cut off the result.'
+    def BitCast(self, inputs: Any = ..., outputs: Any = ..., *, to: Any, **kwargs: Any) -> Any:
+        'X -> Y. Y = the bits of X, read as the equally wide data type `to`. As a bool, all but 0 are true.'
+    def BitShift(self, inputs: Any = ..., outputs: Any = ..., *, direction: Any, **kwargs: Any) -> Any:
+        "A, B -> C. C = A << B or A >> B, which keeps A's sign"
+    def BitwiseAnd(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
+        'A, B -> C. C = A & B'
+    def BitwiseNot(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = ~X'
+    def BitwiseOr(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
+        'A, B -> C. C = A | B'
+    def BitwiseXor(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
+        'A, B -> C. C = A ^ B'
     def BooleanMask(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, mask -> Y, indices?. Y = X[mask], and `indices` are the positions of those rows'
     def BooleanMaskGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -87,21 +123,25 @@ class OpMethods:
         'scores, boxes, batch_splits? -> scores, boxes, classes, batch_splits?, keeps?, keeps_size?. The final detections, by image, then class, then falling score.'
     def Broadcast(self, inputs: Any = ..., outputs: Any = ..., *, root: Any = 0, **kwargs: Any) -> Any:
         'X+ -> Y+. Y = the X of rank `root`, for each X. Shapes must agree; text and sparse blobs stay as they are'
-    def Cast(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 1, from_type: Any = None, **kwargs: Any) -> Any:
+    def Cast(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 1, from_type: Any = None, saturate: Any = False, round_mode: Any = 'up', **kwargs: Any) -> Any:
         'X -> Y. Y = X as the data type `to`, given by code or by name. Floats round toward zero.'
     def CastGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'dY, X -> dX. dX = dY, converted to the dtype of X if that is a float'
+    def Cbrt(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = the real cube root of X'
+    def CbrtGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, Y -> dX. dX = dY / (3 * Y ** 2)'
     def Ceil(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X rounded up'
     def ChannelShuffle(self, inputs: Any = ..., outputs: Any = ..., *, group: Any = 1, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'X -> Y. Interleaves `group` groups of channels: channel `g * K + k` moves to `k * group + g`.'
     def ChannelShuffleGradient(self, inputs: Any = ..., outputs: Any = ..., *, group: Any = 1, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'dY -> dX. The inverse of ChannelShuffle.'
-    def CheckFinite(self, inputs: Any = ..., outputs: Any = ..., *, op_index: Any = 0, made_by: Any = '', source_names: Any = ..., **kwargs: Any) -> Any:
+    def CheckFinite(self, inputs: Any = ..., outputs: Any = ..., *, op_index: Any = 0, made_by: Any = '', source_names: Any = ..., passes: Any = '', **kwargs: Any) -> Any:
         'X, sources* ->. Stops the run if X holds a NaN or an infinity, and blames the op that made X from `sources`'
     def CheckReplicas(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, **kwargs: Any) -> Any:
         'X+ ->. On one step in every_n, compares the sum and norm of each X between the ranks'
-    def Checkpoint(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', blob_name_overrides: Any = ..., chunk_size: Any = -1, every: Any = 1, **kwargs: Any) -> Any:
+    def Checkpoint(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', absolute_path: Any = False, blob_name_overrides: Any = ..., chunk_size: Any = -1, every: Any = 1, **kwargs: Any) -> Any:
         'iteration, blobs* ->. Save, when the first input is a multiple of `every`. It replaces the `%d` in `db`.'
     def Clip(self, inputs: Any = ..., outputs: Any = ..., *, min: Any = ..., max: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = minimum(maximum(X, min), max)'
@@ -109,8 +149,16 @@ class OpMethods:
         'Y, dY -> dX. dX = dY where min < Y < max, and 0 elsewhere'
     def ClipTensorByScaling(self, inputs: Any = ..., outputs: Any = ..., *, threshold: Any, compound: Any = True, **kwargs: Any) -> Any:
         'X, norm, factor? -> Y. Y = X * limit / norm if norm > limit, else X. The limit is `threshold * factor`.'
+    def CloseBlobsQueue(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'queue ->. Nothing more can be put into the queue. What it holds can still be taken.'
+    def Col2Im(self, inputs: Any = ..., outputs: Any = ..., *, strides: Any = ..., pads: Any = ..., dilations: Any = ..., **kwargs: Any) -> Any:
+        'X, size, block -> Y. Adds X[n, (c, tap), window] to the pixel of Y[n, c] that is this tap of this window'
+    def ColwiseMax(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y[b, j] = max(X[b, :, j])'
     def Concat(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = None, order: Any = 'NCHW', add_axis: Any = False, **kwargs: Any) -> Any:
         'X+ -> Y, sizes?. Y = the inputs joined along `axis`, or stacked along a new one with `add_axis`'
+    def ConcatFromSequence(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any, new_axis: Any = False, **kwargs: Any) -> Any:
+        'S -> Y. Y = the tensors of S joined along `axis`, which is a new one with `new_axis`'
     def Constant(self, inputs: Any = ..., outputs: Any = ..., *, data: Any, dtype: Any, shape: Any = ..., **kwargs: Any) -> Any:
         '-> Y. Y = the little-endian bytes `data`, read as a tensor of `dtype` and `shape`'
     def ConstantFill(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = ..., extra_shape: Any = ..., input_as_shape: Any = False, value: Any = 0.0, dtype: Any = None, like_input: Any = False, **kwargs: Any) -> Any:
@@ -131,9 +179,11 @@ class OpMethods:
         "X, W, dY -> dW, db?, dX?. Conv's gradients dW, db and dX. With `no_bias` there is no db."
     def ConvGradient(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, no_bias: Any = False, **kwargs: Any) -> Any:
         "X, W, dY -> dW, db?, dX?. Conv's gradients dW, db and dX. With `no_bias` there is no db."
-    def ConvTranspose(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, adj: Any = None, adj_h: Any = None, adj_w: Any = None, adjs: Any = ..., **kwargs: Any) -> Any:
+    def ConvInteger(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, **kwargs: Any) -> Any:
+        'X, W, x_zero_point?, w_zero_point? -> Y. Y = Conv(X - x_zero_point, W - w_zero_point), exactly, from uint8 or int8 to int32'
+    def ConvTranspose(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, adj: Any = None, adj_h: Any = None, adj_w: Any = None, adjs: Any = ..., no_gradient_to_input: Any = False, **kwargs: Any) -> Any:
         'X, W, b? -> Y. Y[n, f, i * stride - pad + k * dilation] += W[c, f, k] * X[n, c, i], on top of b[f].'
-    def ConvTransposeGradient(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, adj: Any = None, adj_h: Any = None, adj_w: Any = None, adjs: Any = ..., no_bias: Any = False, **kwargs: Any) -> Any:
+    def ConvTransposeGradient(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, adj: Any = None, adj_h: Any = None, adj_w: Any = None, adjs: Any = ..., no_gradient_to_input: Any = False, no_bias: Any = False, **kwargs: Any) -> Any:
         'X, W, dY -> dW, db?, dX?. The gradients of ConvTranspose. With `no_bias`, there is no db.'
     def Copy(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X. Blobs move between devices on demand, so the device copies are plain ones.'
@@ -149,10 +199,20 @@ class OpMethods:
         'X -> Y. Y = cos(X)'
     def CosGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, dY -> dX. dX = -dY * sin(X)'
+    def Cosh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = cosh(X)'
+    def CoshGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY * sinh(X)'
     def CosineSimilarity(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'A, B -> Y. Y[i] = sum(A[i] * B[i]) / (norm(A[i]) * norm(B[i])), where a norm is at least 1e-6.'
     def CosineSimilarityGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'A, B, dY -> dA, dB. dA[i] = dY[i] * (B[i] / (norm(A[i]) * norm(B[i])) - Y[i] * A[i] / norm(A[i]) ** 2); dB alike.'
+    def CountNonFinite(self, inputs: Any = ..., outputs: Any = ..., *, which: Any = 'all', **kwargs: Any) -> Any:
+        'count, X, sources* -> total. total = count + the number of NaNs and infinities in X'
+    def CreateBlobsQueue(self, inputs: Any = ..., outputs: Any = ..., *, capacity: Any = 1, num_blobs: Any = 1, **kwargs: Any) -> Any:
+        '-> queue. A queue for up to `capacity` entries of `num_blobs` blobs each.'
+    def CreateDB(self, inputs: Any = ..., outputs: Any = ..., *, db: Any, db_type: Any, num_shards: Any = 1, shard_id: Any = 0, **kwargs: Any) -> Any:
+        '-> reader. A reader of the minidb or lmdb database `db`, which starts again after the last record.'
     def CreateMutex(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         " -> mutex. An empty tensor, to stand for AtomicIter's mutex."
     def CreateScope(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -161,10 +221,22 @@ class OpMethods:
         'X, labels -> Y. Y[i] = -sum(labels[i] * log(max(X[i], 1e-20))). Only X gets a gradient.'
     def CrossEntropyGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, labels, dY -> dX. dX[i] = -dY[i] * labels[i] / max(X[i], 1e-20)'
+    def Cube(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = X ** 3'
+    def CubeGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY * 3 * X ** 2'
+    def CumProd(self, inputs: Any = ..., outputs: Any = ..., *, exclusive: Any = False, reverse: Any = False, **kwargs: Any) -> Any:
+        "X, axis -> Y. Y[i] = X[0] * ... * X[i] along `axis`, with CumSum's arguments"
     def CumSum(self, inputs: Any = ..., outputs: Any = ..., *, exclusive: Any = False, reverse: Any = False, **kwargs: Any) -> Any:
         'X, axis -> Y. Y[i] = X[0] + ... + X[i] along `axis`, without X[i] if `exclusive`, from the end if `reverse`'
+    def DFT(self, inputs: Any = ..., outputs: Any = ..., *, inverse: Any = False, onesided: Any = False, **kwargs: Any) -> Any:
+        'X, length, axis -> Y. The discrete Fourier transform of X along `axis`, or its `inverse`'
+    def DecayAdagrad(self, inputs: Any = ..., outputs: Any = ..., *, beta1: Any = 0.9, beta2: Any = 0.999, epsilon: Any = 1e-05, weight_decay: Any = 0.0, bias_correction_first: Any = True, **kwargs: Any) -> Any:
+        'param, m1, m2, grad, lr, iter -> param, m1, m2, step?. param += lr * (m1 / (1 - beta1 ** t) / (sqrt(m2) + epsilon) + weight_decay * param).'
     def DeduplicateRows(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'indices, values -> Y. The same sparse gradient with repeats added up: their sum in the first row, and 0 in the rest.'
+    def DeformConv(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, offset_group: Any = 1, **kwargs: Any) -> Any:
+        'X, W, offset, mask -> Y. Conv, where each tap reads X at an `offset` from its place, and is multiplied by `mask`'
     def DenseFromSparse(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'S -> Y. Y = S, with its zeros written out.'
     def DenseFromSparseGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -175,6 +247,14 @@ class OpMethods:
         'X, split? -> Y+. The outputs are X cut along `axis`: into the extents `split`, or else into equal parts'
     def DepthToSpace(self, inputs: Any = ..., outputs: Any = ..., *, blocksize: Any, mode: Any = 'DCR', **kwargs: Any) -> Any:
         'X -> Y. [N, C * b * b, H, W] -> [N, C, H * b, W * b], where b is `blocksize`'
+    def DequantizeLinear(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, block_size: Any = 0, output_dtype: Any = None, **kwargs: Any) -> Any:
+        "X, scale, zero_point? -> Y. Y = (X - zero_point) * scale, as `output_dtype` or the scale's dtype. See QuantizeLinear."
+    def DequeueBlobs(self, inputs: Any = ..., outputs: Any = ..., *, timeout_secs: Any = 0.0, **kwargs: Any) -> Any:
+        "queue -> blobs+. The queue's oldest entry. It waits for one, for at most `timeout_secs` if that is given."
+    def Det(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = the determinant of each square matrix in the last two axes of X'
+    def DiagonalFill(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = ..., extra_shape: Any = ..., input_as_shape: Any = False, value: Any = 0.0, dtype: Any = None, like_input: Any = False, **kwargs: Any) -> Any:
+        'like?, V? -> Y. Y = `value` where all the indices are equal, and 0 elsewhere. The rest is as in ConstantFill'
     def Div(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         'A, B -> C. C = A / B. Integers round toward zero, and dividing one by zero is an error.'
     def DivGradient(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -189,8 +269,14 @@ class OpMethods:
         'X -> Y, mask?. Y = X * mask / (1 - ratio), where mask is false with probability `ratio`.'
     def DropoutGrad(self, inputs: Any = ..., outputs: Any = ..., *, ratio: Any = 0.5, is_test: Any = False, **kwargs: Any) -> Any:
         'dY, mask? -> dX. dX = dY * mask / (1 - ratio), or dY with `is_test`.'
+    def DynamicQuantizeLinear(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        "X -> Y, scale, zero_point. Y = X as uint8, with the scale and the zero point that just cover X's values and 0"
     def EQ(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         'A, B -> C. C = A == B'
+    def Einsum(self, inputs: Any = ..., outputs: Any = ..., *, equation: Any, **kwargs: Any) -> Any:
+        'X+ -> Y. Y = numpy.einsum(equation, X0, X1, ...)'
+    def EinsumGradient(self, inputs: Any = ..., outputs: Any = ..., *, equation: Any, **kwargs: Any) -> Any:
+        'dY, X+ -> dX+. Each dXi is the same sum of products, with dY in place of Xi.'
     def ElementwiseLinear(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, **kwargs: Any) -> Any:
         'X, scale, bias -> Y. Y = X * scale + bias, where scale and bias cover the axes from `axis` on.'
     def ElementwiseLinearGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, **kwargs: Any) -> Any:
@@ -201,6 +287,8 @@ class OpMethods:
         'Y, dY -> dX. dX = dY where Y > 0, and dY * (Y + alpha) elsewhere'
     def EnforceFinite(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X ->. Stops the run if X holds a NaN or an infinity'
+    def EnqueueBlobs(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'queue, blobs+ -> blobs*. Put a copy of the blobs into the queue, once it has room. A closed queue is an error.'
     def EnsureCPUOutput(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X. Blobs move between devices on demand, so the device copies are plain ones.'
     def EnsureDense(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -219,6 +307,8 @@ class OpMethods:
         'dY, X -> dX. dX = dY, summed to the shape of X'
     def Expm1(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = exp(X) - 1, accurate for small X'
+    def Expm1Gradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'Y, dY -> dX. dX = dY * (Y + 1)'
     def FC(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, axis_w: Any = 1, **kwargs: Any) -> Any:
         'X, W, b? -> Y. Y = X @ W.T + b, with X flattened to a matrix at `axis` and W at `axis_w`.'
     def FCGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, axis_w: Any = 1, **kwargs: Any) -> Any:
@@ -233,7 +323,7 @@ class OpMethods:
         'X -> Y. Y = X as a matrix, whose rows run over the axes before `axis`'
     def FlattenToVec(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X as a vector'
-    def FloatToHalf(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 12, from_type: Any = None, **kwargs: Any) -> Any:
+    def FloatToHalf(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 12, from_type: Any = None, saturate: Any = False, round_mode: Any = 'up', **kwargs: Any) -> Any:
         'X -> Y. Y = X as float16'
     def Floor(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X rounded down'
@@ -283,11 +373,13 @@ class OpMethods:
         'like? -> Y. Y = `values` in the shape `shape`, as int32'
     def GivenTensorStringFill(self, inputs: Any = ..., outputs: Any = ..., *, values: Any = ..., shape: Any = ..., **kwargs: Any) -> Any:
         '-> Y. Y = the strings `values` in the shape `shape`. No compute op reads strings.'
+    def GridSample(self, inputs: Any = ..., outputs: Any = ..., *, mode: Any = 'linear', padding_mode: Any = 'zeros', align_corners: Any = False, **kwargs: Any) -> Any:
+        "X, grid -> Y. Y[n, c, p] = X[n, c] interpolated at grid[n, p], as in PyTorch's `grid_sample`"
     def GroupNorm(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', epsilon: Any = 1e-05, group: Any = 32, **kwargs: Any) -> Any:
         "X, scale, bias -> Y, mean?, inv_std?. Y = (X - mean) / sqrt(var + epsilon) * scale + bias, with the moments of each image's group."
     def GroupNormGradient(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', epsilon: Any = 1e-05, group: Any = 32, **kwargs: Any) -> Any:
         'dY, X, scale, bias, mean?, inv_std? -> dX, dscale, dbias. The gradient of GroupNorm.'
-    def HalfToFloat(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 1, from_type: Any = None, **kwargs: Any) -> Any:
+    def HalfToFloat(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 1, from_type: Any = None, saturate: Any = False, round_mode: Any = 'up', **kwargs: Any) -> Any:
         'X -> Y. Y = X as float32'
     def HardSigmoid(self, inputs: Any = ..., outputs: Any = ..., *, alpha: Any = 0.2, beta: Any = 0.5, **kwargs: Any) -> Any:
         'X -> Y. Y = min(max(alpha * X + beta, 0), 1)'
@@ -295,14 +387,74 @@ class OpMethods:
         'Y, dY -> dX. dX = alpha * dY where 0 < Y < 1, and 0 elsewhere'
     def HardSwish(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X * clip(X / 6 + 1 / 2, 0, 1)'
+    def HardSwishGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X, dY -> dX. dX = dY * (X / 3 + 1 / 2) where |X| < 3, dY above that, and 0 below'
     def Histogram(self, inputs: Any = ..., outputs: Any = ..., *, bin_edges: Any, **kwargs: Any) -> Any:
         'X+ -> counts. counts[i] = how many values of all the inputs lie in [bin_edges[i], bin_edges[i + 1])'
     def If(self, inputs: Any = ..., outputs: Any = ..., *, then_net: Any, else_net: Any = None, **kwargs: Any) -> Any:
         'condition, read* -> written*. Runs `then_net` if the condition is true, and otherwise `else_net`.'
+    def ImageInput(self, inputs: Any = ..., outputs: Any = ..., *, batch_size: Any = 0, crop: Any, is_test: Any = False, color: Any = True, scale: Any = -1, minsize: Any = -1, warp: Any = False, mirror: Any = False, mean: Any = 0.0, std: Any = 1.0, mean_per_channel: Any = ..., std_per_channel: Any = ..., use_caffe_datum: Any = False, scale_jitter_type: Any = 0, color_jitter: Any = False, img_saturation: Any = 0.4, img_brightness: Any = 0.4, img_contrast: Any = 0.4, label_type: Any = 0, num_labels: Any = 0, output_type: Any = 'float', **kwargs: Any) -> Any:
+        'reader -> images, labels. The next `batch_size` images, as (pixels - mean) / std in NHWC and BGR, and their labels.'
     def InstanceNorm(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', epsilon: Any = 1e-05, **kwargs: Any) -> Any:
         "X, scale, bias -> Y, mean?, inv_std?. Y = (X - mean) / sqrt(var + epsilon) * scale + bias, with the moments of each image's channel."
     def InstanceNormGradient(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', epsilon: Any = 1e-05, **kwargs: Any) -> Any:
         'X, scale, bias, dY, mean?, inv_std? -> dX, dscale, dbias. The gradient of InstanceNorm.'
+    def Int8Add(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NHWC', **kwargs: Any) -> Any:
+        'A, B -> C. Y = Add on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8AddRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NHWC', **kwargs: Any) -> Any:
+        'A, B -> C. Y = Add on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8AveragePool(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', global_pooling: Any = False, count_include_pad: Any = True, ceil_mode: Any = False, **kwargs: Any) -> Any:
+        'X -> Y. Y = AveragePool on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8AveragePoolRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', global_pooling: Any = False, count_include_pad: Any = True, ceil_mode: Any = False, **kwargs: Any) -> Any:
+        'X -> Y. Y = AveragePool on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8ChannelShuffle(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, group: Any = 1, order: Any = 'NHWC', **kwargs: Any) -> Any:
+        'X -> Y. Y = ChannelShuffle on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Concat(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, axis: Any = None, order: Any = 'NCHW', add_axis: Any = False, **kwargs: Any) -> Any:
+        'X+ -> Y, sizes?. Y = Concat on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Conv(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', group: Any = 1, **kwargs: Any) -> Any:
+        'X, W, b? -> Y. Y = Conv on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8ConvRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', group: Any = 1, **kwargs: Any) -> Any:
+        'X, W, b? -> Y. Y = Conv on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8ConvTranspose(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', group: Any = 1, adj: Any = None, adj_h: Any = None, adj_w: Any = None, adjs: Any = ..., no_gradient_to_input: Any = False, **kwargs: Any) -> Any:
+        'X, W, b? -> Y. Y = ConvTranspose on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Dequantize(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = the float32 values that an Int8 blob stands for'
+    def Int8FC(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, axis: Any = 1, axis_w: Any = 1, **kwargs: Any) -> Any:
+        'X, W, b? -> Y. Y = FC on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Flatten(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, axis: Any = 1, **kwargs: Any) -> Any:
+        'X -> Y. Y = Flatten on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8GivenIntTensorFill(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, shape: Any = ..., values: Any = ..., **kwargs: Any) -> Any:
+        '-> Y. Y = `values` in the shape `shape`, as an Int8 blob'
+    def Int8GivenTensorFill(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, shape: Any = ..., values: Any = ..., **kwargs: Any) -> Any:
+        '-> Y. Y = `values` in the shape `shape`, as an Int8 blob'
+    def Int8LeakyRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, alpha: Any = 0.01, **kwargs: Any) -> Any:
+        'X -> Y. Y = LeakyRelu on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8MaxPool(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, **kwargs: Any) -> Any:
+        'X -> Y. Y = MaxPool on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8MaxPoolRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NHWC', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, **kwargs: Any) -> Any:
+        'X -> Y. Y = MaxPool on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Quantize(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, **kwargs: Any) -> Any:
+        'X -> Y. Y = round(X / Y_scale) + Y_zero_point, clipped to uint8, as an Int8 blob'
+    def Int8Relu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, **kwargs: Any) -> Any:
+        'X -> Y. Y = Relu on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Reshape(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, shape: Any = None, **kwargs: Any) -> Any:
+        'X, shape? -> Y, old_shape?. Y = Reshape on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8ResizeNearest(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, height_scale: Any = 1.0, width_scale: Any = 1.0, order: Any = 'NHWC', **kwargs: Any) -> Any:
+        'X, scales? -> Y. Y = ResizeNearest on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8RoIAlign(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, order: Any = 'NHWC', **kwargs: Any) -> Any:
+        'X, rois -> Y. Y = RoIAlign on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Sigmoid(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, **kwargs: Any) -> Any:
+        'X -> Y. Y = Sigmoid on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Slice(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, starts: Any = None, ends: Any = None, **kwargs: Any) -> Any:
+        'X, starts?, ends? -> Y. Y = Slice on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Softmax(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, axis: Any = 1, flatten: Any = True, **kwargs: Any) -> Any:
+        'X -> Y. Y = Softmax on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Sum(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, **kwargs: Any) -> Any:
+        'X+ -> Y. Y = Sum on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8SumRelu(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, **kwargs: Any) -> Any:
+        'X+ -> Y. Y = Sum on Int8 blobs, with Y_scale and Y_zero_point'
+    def Int8Transpose(self, inputs: Any = ..., outputs: Any = ..., *, Y_scale: Any = None, Y_zero_point: Any = None, axes: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = Transpose on Int8 blobs, with Y_scale and Y_zero_point'
     def IsEmpty(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Whether X has no elements, as one bool.'
     def IsInf(self, inputs: Any = ..., outputs: Any = ..., *, detect_positive: Any = True, detect_negative: Any = True, **kwargs: Any) -> Any:
@@ -375,20 +527,28 @@ class OpMethods:
         'weights, dY, lengths, indices? -> dX. dX[k] = weights[k] * dY[the segment of k]'
     def LengthsWeightedSumWithMainInputGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'weights, dY, lengths, X, indices? -> dX, dweights. LengthsWeightedSumGradient, and `dweights[k] = sum(X[indices[k]] * dY[the segment of k])`.'
-    def Load(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', dbs: Any = ..., add_prefix: Any = '', source_blob_names: Any = ..., load_all: Any = False, allow_incomplete: Any = False, **kwargs: Any) -> Any:
-        '-> blobs*. Read the outputs, or with `load_all` every blob, from the minidb file `db` or the files `dbs`.'
+    def Load(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', absolute_path: Any = False, dbs: Any = ..., add_prefix: Any = '', source_blob_names: Any = ..., load_all: Any = False, allow_incomplete: Any = False, **kwargs: Any) -> Any:
+        "readers* -> blobs*. Read the outputs, or with `load_all` every blob, from `db`, `dbs` or the readers' databases."
     def Log(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = ln(X)'
     def Log1p(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = log(1 + X), accurate for small X'
+    def Log1pGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X, dY -> dX. dX = dY / (1 + X)'
     def LogSoftmax(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, flatten: Any = True, **kwargs: Any) -> Any:
         'X -> Y. Y = X - log(sum(exp(X))), over the same axes as in Softmax.'
     def LogSoftmaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, flatten: Any = True, **kwargs: Any) -> Any:
         'Y, dY -> dX. dX = dY - exp(Y) * sum(dY)'
+    def Loop(self, inputs: Any = ..., outputs: Any = ..., *, loop_net: Any, cond_net: Any = None, history: Any = '', carried: Any = ..., axes: Any = ..., reverse: Any = ..., **kwargs: Any) -> Any:
+        "condition, empty*, read* -> stacked*, written*. A While that also stacks what each iteration leaves in `loop_net`'s first external outputs."
     def LpNorm(self, inputs: Any = ..., outputs: Any = ..., *, average: Any = False, p: Any = 2, **kwargs: Any) -> Any:
         'X -> Y. Y = sum(|X|^p), or the mean with `average`, in shape [1]. No root is taken.'
     def LpNormGradient(self, inputs: Any = ..., outputs: Any = ..., *, average: Any = False, p: Any = 2, **kwargs: Any) -> Any:
         'X, dY -> dX. dX = dY * sign(X) if p is 1, or dY * 2 * X; over the size of X with `average`'
+    def LpPool(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, p: Any = 2.0, **kwargs: Any) -> Any:
+        'X -> Y. Y = (the sum of |X|^p in each window)^(1 / p). Sizes are given as for MaxPool.'
+    def LpPoolGradient(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, p: Any = 2.0, **kwargs: Any) -> Any:
+        'X, Y, dY -> dX. dX = sign(X) * |X|^(p - 1) * the sum of dY / Y^(p - 1) over the windows that hold it'
     def MSRAFill(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = ..., extra_shape: Any = ..., input_as_shape: Any = False, dtype: Any = 1, **kwargs: Any) -> Any:
         'like? -> Y. Y is normal, with mean 0 and standard deviation sqrt(2 / n), where n = size / shape[1]'
     def MaskedConv(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', group: Any = 1, relu: Any = False, **kwargs: Any) -> Any:
@@ -397,6 +557,10 @@ class OpMethods:
         "X, W, mask, dY -> dW, dX, db?. MaskedConv's gradients: Conv's, with dW masked and dX passed back through the ReLU."
     def MatMul(self, inputs: Any = ..., outputs: Any = ..., *, axis_a: Any = 1, axis_b: Any = 1, trans_a: Any = False, trans_b: Any = False, **kwargs: Any) -> Any:
         'A, B, like? -> Y. Y = A @ B, with each flattened to a matrix at its axis, and transposed if asked.'
+    def MatMulInteger(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'A, B, a_zero_point?, b_zero_point? -> Y. Y = (A - a_zero_point) @ (B - b_zero_point), exactly, from uint8 or int8 to int32'
+    def MatMulNBits(self, inputs: Any = ..., outputs: Any = ..., *, K: Any, N: Any, block_size: Any, bits: Any = 4, **kwargs: Any) -> Any:
+        'A, B, scales, zero_points?, bias? -> Y. Y = A @ W.T + bias, where W[N, K] = (B - zero_points) * scales'
     def Max(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X+ -> Y. Y = the largest of X0, X1, ..., which broadcast'
     def MaxGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -419,16 +583,24 @@ class OpMethods:
         'X, Y, dY -> dX. dX = the sum of dY over the windows whose maximum X equals. Ties all get the whole of it.'
     def MaxPoolIndices(self, inputs: Any = ..., outputs: Any = ..., *, kernel: Any = None, kernel_h: Any = None, kernel_w: Any = None, kernels: Any = ..., stride: Any = None, stride_h: Any = None, stride_w: Any = None, strides: Any = ..., dilation: Any = None, dilation_h: Any = None, dilation_w: Any = None, dilations: Any = ..., pad: Any = None, pad_t: Any = None, pad_l: Any = None, pad_b: Any = None, pad_r: Any = None, pads: Any = ..., legacy_pad: Any = 0, order: Any = 'NCHW', global_pooling: Any = False, count_include_pad: Any = False, ceil_mode: Any = False, storage_order: Any = False, **kwargs: Any) -> Any:
         "X -> Y. Y = the position in the flattened X of the first maximum in each of MaxPool's windows"
+    def MaxUnpool(self, inputs: Any = ..., outputs: Any = ..., *, strides: Any = ..., pads: Any = ..., kernel_shape: Any, **kwargs: Any) -> Any:
+        'X, indices, shape? -> Y. Y = zeros, with each of X at its position from MaxPoolIndices'
     def Mean(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X+ -> Y. Y = (X0 + X1 + ...) / N, all of one shape'
     def MeanGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'dY -> dX+. Each of the N outputs is dY / N'
+    def MelWeightMatrix(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        "bands, dft_length, sample_rate, low, high -> Y. Y[dft_length // 2 + 1, bands] = ONNX's triangular filters from `low` to `high` hertz"
     def MergeDim(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X with its first two axes made one'
     def Min(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X+ -> Y. Y = the smallest of X0, X1, ..., which broadcast'
     def MinGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'Y, dY, X+ -> dX+. dXi = dY where Xi == Y, and 0 elsewhere'
+    def Mish(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = X * tanh(log(1 + exp(X)))'
+    def MishGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X, Y, dY -> dX. dX = dY * (T + X * sigmoid(X) * (1 - T ** 2)), with T = Y / X'
     def Mod(self, inputs: Any = ..., outputs: Any = ..., *, fmod: Any = False, **kwargs: Any) -> Any:
         'A, B -> Y. Y = the remainder of A / B, which has the sign of B, or with `fmod` that of A'
     def Moments(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
@@ -439,6 +611,8 @@ class OpMethods:
         'grad, moment, lr -> step, moment. moment = momentum * moment + lr * grad, and step = moment.'
     def MomentumSGDUpdate(self, inputs: Any = ..., outputs: Any = ..., *, momentum: Any = 0.0, nesterov: Any = False, **kwargs: Any) -> Any:
         'grad, moment, lr, param -> step, moment, param. As MomentumSGD, and param = param - step. So `lr` is positive.'
+    def MovedElementsGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, sources, X -> dX. dX = zeros in the shape of X, with each of dY added to the element that `sources` numbers'
     def Mul(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         'A, B -> C. C = A * B'
     def MulGradient(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -451,6 +625,10 @@ class OpMethods:
         'X -> Y. Y = X with its last axis moved second'
     def Negative(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = -X'
+    def NonMaxSuppression(self, inputs: Any = ..., outputs: Any = ..., *, center_point_box: Any = False, **kwargs: Any) -> Any:
+        'boxes, scores, most, overlap, least -> selected. (image, class, box) for the `most` best boxes of each image and class'
+    def NonZero(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y[:, k] = the position of the k-th element of X that is not 0, as int64'
     def Normalize(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, **kwargs: Any) -> Any:
         'X -> Y. Y = X / max(sqrt(sum(X ** 2)), 1e-12), along `axis`.'
     def NormalizeGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, **kwargs: Any) -> Any:
@@ -465,28 +643,44 @@ class OpMethods:
         'X, dY -> dX. dX = (dY - Y * sum(Y * dY)) / norm, or dY / norm where epsilon sets the norm.'
     def Not(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = not X'
+    def NumberElements(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = 1, 2, 3, ... in the shape of X, as int64'
     def OneHot(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'indices, size -> Y. Y[i, j] = 1 where j == indices[i], and 0 elsewhere, as float32 with `size` columns'
     def OnnxOneHot(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, **kwargs: Any) -> Any:
         'indices, depth, values -> Y. Y = values[1] where the position along the new `axis` of `depth` is the index, else values[0]'
-    def OnnxPRelu(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
-        'X, slope -> Y. Y = X if X >= 0 else slope * X, where slope broadcasts as in NumPy'
-    def OnnxPow(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
-        "X, exponent -> Y. Y = X ** exponent in X's dtype. The two broadcast, and may differ in dtype."
-    def OnnxReduce(self, inputs: Any = ..., outputs: Any = ..., *, kind: Any, keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
-        "X, axes -> Y. ONNX's Reduce`kind` of X over `axes`"
+    def OnnxPRelu(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', **kwargs: Any) -> Any:
+        'X, slope -> Y. PRelu, with a slope that broadcasts as in NumPy.'
+    def OnnxPReluGradient(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', **kwargs: Any) -> Any:
+        'Y, dY, X, slope -> dX, dslope. PReluGradient, with a slope that broadcasts as in NumPy.'
+    def OnnxPow(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', exponent: Any = None, **kwargs: Any) -> Any:
+        'A, B? -> C. C = A ** B, or A ** exponent'
+    def OnnxReduce(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, kind: Any, **kwargs: Any) -> Any:
+        'X, axes -> Y. Reduce`kind`, as older imports wrote it. Here the mean of nothing is NaN.'
     def OnnxReshape(self, inputs: Any = ..., outputs: Any = ..., *, allowzero: Any = False, **kwargs: Any) -> Any:
-        'X, shape -> Y. Y = X in the given shape, where one -1 takes what is left'
-    def OnnxSlice(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X, shape -> Y. Reshape, where a 0 copies the extent of X even if X is empty, or with `allowzero` means 0'
+    def OnnxRuntime(self, inputs: Any = ..., outputs: Any = ..., *, model: Any, text_inputs: Any = ..., text_outputs: Any = ..., **kwargs: Any) -> Any:
+        'inputs* -> outputs+. Runs a serialized ONNX `model` in ONNX Runtime, on its CPU provider'
+    def OnnxSlice(self, inputs: Any = ..., outputs: Any = ..., *, starts: Any = None, ends: Any = None, **kwargs: Any) -> Any:
         'X, starts, ends, axes, steps -> Y. Y = X[starts[i] : ends[i] : steps[i]] along each of `axes`, as in NumPy'
-    def OnnxSplit(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 0, **kwargs: Any) -> Any:
-        'X, sizes -> Y+. X cut along `axis` into parts of the given sizes'
+    def OnnxSliceGradient(self, inputs: Any = ..., outputs: Any = ..., *, starts: Any = None, ends: Any = None, **kwargs: Any) -> Any:
+        "X, starts, ends, axes, steps, dY -> dX. SliceGradient, with OnnxSlice's bounds"
+    def OnnxSplit(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 0, order: Any = 'NCHW', add_axis: Any = False, split: Any = ..., **kwargs: Any) -> Any:
+        'X, sizes -> Y+. Split, where no sizes mean equal parts of which the last ones may be shorter'
     def OnnxSqueeze(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
-        'X, axes -> Y. Y = X without `axes`, which must have extent 1. With no axes, without every such axis.'
+        'X, axes -> Y. Squeeze, with the axes as an input. No axes mean every axis of extent 1.'
     def OnnxTile(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, repeats -> Y. Y = X repeated `repeats[i]` times along each axis i'
     def OnnxTopK(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, largest: Any = True, **kwargs: Any) -> Any:
-        'X, k -> values, indices. The `k` largest (or smallest) values along `axis`, in order, and their positions'
+        "X, k -> values, indices. TopK, or without `largest` the `k` smallest values, for a `k` within the axis's extent"
+    def OnnxUnique(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = None, sorted: Any = True, **kwargs: Any) -> Any:
+        'X -> Y, first?, inverse?, counts?. The distinct elements of X, or its distinct slices along `axis`'
+    def OptionalEmpty(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        '-> Y. An optional without a value. Fetching it gives None.'
+    def OptionalGetElement(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = X, which must have a value'
+    def OptionalHasElement(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X? -> Y. Y = whether X is given and has a value'
     def Or(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         'A, B -> C. C = A or B'
     def PRelu(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -511,18 +705,34 @@ class OpMethods:
         'X -> Y. Y = X with its first axis split in two, of which the first has extent `dim_size`'
     def Print(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, to_file: Any = False, limit: Any = 0, summary: Any = False, **kwargs: Any) -> Any:
         "X ->. Writes the step, X's name and its first `limit` values to standard error"
-    def Python(self, inputs: Any = ..., outputs: Any = ..., *, token: Any, grad_output_indices: Any = ..., grad_input_indices: Any = ..., **kwargs: Any) -> Any:
+    def Python(self, inputs: Any = ..., outputs: Any = ..., *, token: Any, pass_workspace: Any = False, grad_output_indices: Any = ..., grad_input_indices: Any = ..., **kwargs: Any) -> Any:
         'X* -> Y*. Calls `f(inputs, outputs)`. Add it with `net.Python(f)(inputs, outputs)`.'
-    def PythonGradient(self, inputs: Any = ..., outputs: Any = ..., *, token: Any, grad_output_indices: Any = ..., grad_input_indices: Any = ..., **kwargs: Any) -> Any:
+    def PythonGradient(self, inputs: Any = ..., outputs: Any = ..., *, token: Any, pass_workspace: Any = False, grad_output_indices: Any = ..., grad_input_indices: Any = ..., **kwargs: Any) -> Any:
         "X* -> Y*. Calls `grad_f` on the inputs, the outputs and their gradients, for the inputs' gradients."
-    def Range(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+    def QuantizeLinear(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, block_size: Any = 0, output_dtype: Any = None, precision: Any = None, saturate: Any = True, **kwargs: Any) -> Any:
+        "X, scale, zero_point? -> Y. Y = round(X / scale) + zero_point, clipped to the range of the zero point's dtype"
+    def RMSNormalization(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, epsilon: Any = 1e-05, **kwargs: Any) -> Any:
+        'X, scale -> Y, inverse?. Y = X * inverse * scale, where inverse = 1 / sqrt(mean(X^2) + epsilon) from `axis` on'
+    def RMSNormalizationGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -1, epsilon: Any = 1e-05, **kwargs: Any) -> Any:
+        'dY, X, scale -> dX, dscale. dX = inverse * (G - N * mean(G * N)), where N = X * inverse and G = dY * scale'
+    def RNN(self, inputs: Any = ..., outputs: Any = ..., *, reverse: Any = False, activation: Any = 'tanh', **kwargs: Any) -> Any:
+        'X, W, R, b, h0, lengths? -> Y, h_last?, gates?. h = activation(x @ W.T + h @ R.T + b) at each step of X[steps, batch, features]'
+    def RNNGradient(self, inputs: Any = ..., outputs: Any = ..., *, reverse: Any = False, seeded: Any = ..., activation: Any = 'tanh', **kwargs: Any) -> Any:
+        "X, W, R, b, h0, rest+ -> dX, dW, dR, db, dh0. The gradients of RNN's float inputs. The inputs are laid out as for LSTMGradient."
+    def Range(self, inputs: Any = ..., outputs: Any = ..., *, count_in_float64: Any = False, **kwargs: Any) -> Any:
         'start, stop?, step? -> Y. Y = start, start + step, ... up to but not including stop'
     def RangeFill(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = ..., extra_shape: Any = ..., input_as_shape: Any = False, **kwargs: Any) -> Any:
         'like? -> Y. Y = 0, 1, 2, ... in the shape `shape`, as float32'
+    def RealValues(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, axis: Any = 1, block_size: Any = 0, **kwargs: Any) -> Any:
+        'X, scale?, zero_point? -> Y, clipped. Y = X dequantized to float32; clipped = the share of X that is at an end of its range'
     def Reciprocal(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = 1 / X'
     def ReciprocalGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'Y, dY -> dX. dX = -dY * Y^2'
+    def RecurrentNetwork(self, inputs: Any = ..., outputs: Any = ..., *, step_net: Any, recurrent_states: Any = ..., initial_recurrent_state_ids: Any = ..., link_internal: Any = ..., link_external: Any = ..., link_offset: Any = ..., link_window: Any = ..., alias_src: Any = ..., alias_offset: Any = ..., timestep: Any = 'timestep', backward_step_net: Any = None, backward_link_internal: Any = ..., backward_link_external: Any = ..., backward_link_offset: Any = ..., param: Any = ..., param_grads: Any = ..., outputs_with_grads: Any = ..., **kwargs: Any) -> Any:
+        'sequences+, initial_states*, weights* -> states*, history. Runs `step_net` once for each row of the input sequences. `rnn_cell` builds this op.'
+    def RecurrentNetworkGradient(self, inputs: Any = ..., outputs: Any = ..., *, step_net: Any, recurrent_states: Any = ..., initial_recurrent_state_ids: Any = ..., link_internal: Any = ..., link_external: Any = ..., link_offset: Any = ..., link_window: Any = ..., alias_src: Any = ..., alias_offset: Any = ..., timestep: Any = 'timestep', backward_step_net: Any = None, backward_link_internal: Any = ..., backward_link_external: Any = ..., backward_link_offset: Any = ..., param: Any = ..., param_grads: Any = ..., outputs_with_grads: Any = ..., **kwargs: Any) -> Any:
+        'dY*, X+, Y+ -> dX+. Runs `backward_step_net` for each step of a RecurrentNetwork, from the last to the first.'
     def ReduceBackMax(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the max of X over its last `num_reduce_dim` axes'
     def ReduceBackMaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
@@ -530,11 +740,11 @@ class OpMethods:
     def ReduceBackMean(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the mean of X over its last `num_reduce_dim` axes'
     def ReduceBackMeanGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
-        'dY, X, lengths? -> dX. dX = dY / N, and 0 past a length'
+        'dY, X, lengths? -> dX. dX = dY / N, where X may be just its shape, and 0 past a length'
     def ReduceBackSum(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the sum of X over its last `num_reduce_dim` axes'
     def ReduceBackSumGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
-        'dY, X, lengths? -> dX. dX = dY, and 0 past a length'
+        'dY, X, lengths? -> dX. dX = dY, where X may be just its shape, and 0 past a length'
     def ReduceFrontMax(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the max of X over its first `num_reduce_dim` axes'
     def ReduceFrontMaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
@@ -542,45 +752,69 @@ class OpMethods:
     def ReduceFrontMean(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the mean of X over its first `num_reduce_dim` axes'
     def ReduceFrontMeanGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
-        'dY, X, lengths? -> dX. dX = dY / N, and 0 past a length'
+        'dY, X, lengths? -> dX. dX = dY / N, where X may be just its shape, and 0 past a length'
     def ReduceFrontSum(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
         'X, lengths? -> Y. Y = the sum of X over its first `num_reduce_dim` axes'
     def ReduceFrontSumGradient(self, inputs: Any = ..., outputs: Any = ..., *, num_reduce_dim: Any = 1, **kwargs: Any) -> Any:
-        'dY, X, lengths? -> dX. dX = dY, and 0 past a length'
-    def ReduceL1(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the sum of |X| over `axes`, by default all of them'
-    def ReduceL1Gradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY * sign(X)'
-    def ReduceL2(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the root of the sum of X^2 over `axes`, by default all of them'
-    def ReduceL2Gradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY * X / Y, and 0 where Y is 0'
-    def ReduceMax(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the largest of X over `axes`, by default all of them'
-    def ReduceMaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY where X == Y, and 0 elsewhere'
-    def ReduceMean(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the mean of X over `axes`, by default all of them. The mean of nothing is 0.'
-    def ReduceMeanGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY / N, repeated along `axes`'
-    def ReduceMin(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the smallest of X over `axes`, by default all of them'
-    def ReduceMinGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY where X == Y, and 0 elsewhere'
-    def ReduceSum(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'X -> Y. Y = the sum of X over `axes`, by default all of them'
-    def ReduceSumGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, **kwargs: Any) -> Any:
-        'dY, X, Y -> dX. dX = dY, repeated along `axes`'
+        'dY, X, lengths? -> dX. dX = dY, where X may be just its shape, and 0 past a length'
+    def ReduceL1(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the sum of |X| over `axes`, by default all of them'
+    def ReduceL1Gradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY * sign(X)'
+    def ReduceL2(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the root of the sum of X^2 over `axes`, by default all of them'
+    def ReduceL2Gradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY * X / Y, and 0 where Y is 0'
+    def ReduceLogSum(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = ln of the sum of X over `axes`, by default all of them'
+    def ReduceLogSumExp(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = ln of the sum of exp(X) over `axes`, by default all of them, without overflow'
+    def ReduceLogSumExpGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY * exp(X - Y)'
+    def ReduceLogSumGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY / exp(Y), repeated along `axes`'
+    def ReduceMax(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the largest of X over `axes`, by default all of them'
+    def ReduceMaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY where X == Y, and 0 elsewhere'
+    def ReduceMean(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the mean of X over `axes`, by default all of them. The mean of nothing is 0.'
+    def ReduceMeanGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY / N, repeated along `axes`'
+    def ReduceMin(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the smallest of X over `axes`, by default all of them'
+    def ReduceMinGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY where X == Y, and 0 elsewhere'
+    def ReduceProd(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the product of X over `axes`, by default all of them'
+    def ReduceProdGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY * the product of the other elements, even where some are 0'
+    def ReduceSum(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the sum of X over `axes`, by default all of them'
+    def ReduceSumGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = dY, repeated along `axes`'
+    def ReduceSumSquare(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'X, axes? -> Y. Y = the sum of X^2 over `axes`, by default all of them'
+    def ReduceSumSquareGradient(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., keepdims: Any = True, noop_with_empty_axes: Any = False, **kwargs: Any) -> Any:
+        'dY, X, Y, axes? -> dX. dX = 2 * dY * X'
     def Relu(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = max(X, 0)'
     def ReluGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'Y, dY -> dX. dX = dY where Y > 0, and 0 elsewhere'
+    def ReluN(self, inputs: Any = ..., outputs: Any = ..., *, n: Any = 6.0, **kwargs: Any) -> Any:
+        'X -> Y. Y = min(max(X, 0), n)'
+    def ReluNGradient(self, inputs: Any = ..., outputs: Any = ..., *, n: Any = 6.0, **kwargs: Any) -> Any:
+        'Y, dY -> dX. dX = dY where 0 < Y < n'
+    def Remember(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, **kwargs: Any) -> Any:
+        'X -> Y. Y = X, on one run in every_n'
     def ReportWatched(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, **kwargs: Any) -> Any:
         "records+ ->. Hands the records of Watch ops to the workspace's monitors, all in one return to Python"
     def Reshape(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = None, **kwargs: Any) -> Any:
         'X, shape? -> Y, old_shape?. Y = X in the shape given by `shape` or by the second input'
     def Resize(self, inputs: Any = ..., outputs: Any = ..., *, mode: Any = 'nearest', coordinate_transformation_mode: Any = 'half_pixel', nearest_mode: Any = 'round_prefer_floor', keep_aspect_ratio_policy: Any = 'stretch', axes: Any = ..., antialias: Any = False, cubic_coeff_a: Any = -0.75, exclude_outside: Any = False, extrapolation_value: Any = 0.0, **kwargs: Any) -> Any:
         'X, roi, scales, sizes -> Y. Y = X resampled on `axes`, by default all of them, either by `scales` or to `sizes`'
+    def ResizeGradient(self, inputs: Any = ..., outputs: Any = ..., *, mode: Any = 'nearest', coordinate_transformation_mode: Any = 'half_pixel', nearest_mode: Any = 'round_prefer_floor', keep_aspect_ratio_policy: Any = 'stretch', axes: Any = ..., antialias: Any = False, cubic_coeff_a: Any = -0.75, exclude_outside: Any = False, extrapolation_value: Any = 0.0, **kwargs: Any) -> Any:
+        "dY, X, roi, scales, sizes -> dX. Shares each output's gradient among the inputs that it was interpolated from."
     def ResizeLike(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, like -> Y. Y = X in the shape of the second input'
     def ResizeNearest(self, inputs: Any = ..., outputs: Any = ..., *, height_scale: Any = 1.0, width_scale: Any = 1.0, order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -589,30 +823,52 @@ class OpMethods:
         "dY, X, scales? -> dX. Sums the gradients of each pixel's copies."
     def ReversePackedSegs(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, lengths? -> Y. X[steps, batch, ...] with the first `lengths[n]` steps of each example in reverse order.'
+    def ReverseSequence(self, inputs: Any = ..., outputs: Any = ..., *, batch_axis: Any = 1, time_axis: Any = 0, **kwargs: Any) -> Any:
+        'X, lengths -> Y. Y = X with the first `lengths[n]` steps of each example n in reverse order'
     def RmsProp(self, inputs: Any = ..., outputs: Any = ..., *, decay: Any = 0.9, momentum: Any = 0.0, epsilon: Any = 1e-05, **kwargs: Any) -> Any:
         'grad, mean_squares, moment, lr -> step, mean_squares, moment. step = moment = momentum * moment + lr * grad / sqrt(mean_squares + epsilon).'
     def RoIAlign(self, inputs: Any = ..., outputs: Any = ..., *, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'X, rois -> Y. Cuts each region into `pooled_h` by `pooled_w` bins, and averages bilinear samples in each.'
     def RoIAlignGradient(self, inputs: Any = ..., outputs: Any = ..., *, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, order: Any = 'NCHW', **kwargs: Any) -> Any:
         "X, rois, dY -> dX. Shares each bin's gradient among the pixels that it was sampled from."
+    def RoIAlignMax(self, inputs: Any = ..., outputs: Any = ..., *, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, sampling_ratio: Any = -1, aligned: Any = False, order: Any = 'NCHW', **kwargs: Any) -> Any:
+        "X, rois -> Y. RoIAlign in ONNX's mode max: the largest of the four weighted terms of any sample in a bin."
     def RoIPool(self, inputs: Any = ..., outputs: Any = ..., *, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'X, rois -> Y, argmax?. Cuts each region, rounded to whole pixels, into bins, and takes the maximum of each.'
     def RoIPoolGradient(self, inputs: Any = ..., outputs: Any = ..., *, spatial_scale: Any = 1.0, pooled_h: Any = 1, pooled_w: Any = 1, order: Any = 'NCHW', **kwargs: Any) -> Any:
         "X, rois, argmax, dY -> dX. Adds each bin's gradient to the pixel that was its maximum."
+    def RotaryEmbedding(self, inputs: Any = ..., outputs: Any = ..., *, num_heads: Any = 0, interleaved: Any = False, **kwargs: Any) -> Any:
+        "X, positions, cos, sin -> Y. Turns pairs of each head's features by the angles in row `positions[n, step]` of the tables"
     def Round(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = the whole number nearest to X, or the even one of two'
     def RowWiseSparseAdagrad(self, inputs: Any = ..., outputs: Any = ..., *, epsilon: Any = 1e-05, weight_decay: Any = 0.0, **kwargs: Any) -> Any:
         "param, moment, indices, grad, lr -> param, moment. SparseAdagrad with one moment for each row, which sums the row's mean squared gradient."
+    def RowwiseMax(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y[b, i] = max(X[b, i, :])'
     def Rsqrt(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = 1 / sqrt(X)'
     def RsqrtGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'dY, Y -> dX. dX = -dY * Y^3 / 2'
-    def Save(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', blob_name_overrides: Any = ..., chunk_size: Any = -1, **kwargs: Any) -> Any:
-        'blobs+ ->. Write the inputs to the minidb file `db`, which changes only once all is written.'
+    def STFT(self, inputs: Any = ..., outputs: Any = ..., *, onesided: Any = True, **kwargs: Any) -> Any:
+        'X, step, window, length -> Y. Y[n, t] = the DFT of `window` times the `length` samples of X[n] from `t * step` on'
+    def SafeDequeueBlobs(self, inputs: Any = ..., outputs: Any = ..., *, num_records: Any = 1, **kwargs: Any) -> Any:
+        'queue -> blobs+, closed. Up to `num_records` entries, joined along the first axis. `closed` says that none is left.'
+    def SafeEnqueueBlobs(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'queue, blobs+ -> blobs+, closed. Put a copy of the blobs into the queue, once it has room. `closed` says that it failed.'
+    def Save(self, inputs: Any = ..., outputs: Any = ..., *, db: Any = '', db_type: Any = 'minidb', strip_prefix: Any = '', absolute_path: Any = False, blob_name_overrides: Any = ..., chunk_size: Any = -1, **kwargs: Any) -> Any:
+        'blobs+ ->. Write the inputs to the minidb or lmdb database `db`, which changes only once all is written.'
     def Scale(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = 1.0, **kwargs: Any) -> Any:
         'X -> Y. Y = scale * X'
+    def ScaledDotProductAttention(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = None, softcap: Any = 0.0, causal: Any = False, window: Any = 0, mask_value: Any = -3.4028234663852886e+38, **kwargs: Any) -> Any:
+        'Q, K, V, mask, bias, starts -> Y. Y = softmax(scale * Q @ K.T + bias) @ V, on [batch, heads, length, size]'
+    def ScaledDotProductAttentionGradient(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = None, softcap: Any = 0.0, causal: Any = False, window: Any = 0, mask_value: Any = -3.4028234663852886e+38, **kwargs: Any) -> Any:
+        'dY, Q, K, V, mask, bias, starts -> dQ, dK, dV, dbias. The gradients of Q, K, V and the bias. The softmax is computed again.'
     def ScatterAssign(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, indices, rows -> X. X[indices[k]] = rows[k], in order, so the last of a repeated index stays.'
+    def ScatterElements(self, inputs: Any = ..., outputs: Any = ..., *, reduction: Any = 'none', axis: Any = 0, **kwargs: Any) -> Any:
+        'X, indices, updates -> Y. Y = X, then Y[i, indices[i, j, k], k] = updates[i, j, k] for `axis` 1, and likewise'
+    def ScatterND(self, inputs: Any = ..., outputs: Any = ..., *, reduction: Any = 'none', **kwargs: Any) -> Any:
+        "X, indices, updates -> Y. Y = X, then Y[tuple(indices[p])] = updates[p] for each position p of indices' leading axes"
     def ScatterWeightedSum(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, weight, indices, rows, rows_weight, more* -> X. X[indices[k]] *= weight for every k; then X[indices[k]] += w * rows[k] for each pair (rows, w).'
     def SelfBinningHistogram(self, inputs: Any = ..., outputs: Any = ..., *, num_bins: Any, bin_spacing: Any = 'linear', logspace_start: Any = 1e-24, abs: Any = False, **kwargs: Any) -> Any:
@@ -621,6 +877,16 @@ class OpMethods:
         'X -> Y. Y = scale * X where X >= 0, and scale * alpha * (exp(X) - 1) elsewhere'
     def SeluGradient(self, inputs: Any = ..., outputs: Any = ..., *, alpha: Any = 1.6732632423543772, scale: Any = 1.0507009873554805, **kwargs: Any) -> Any:
         'Y, dY -> dX. dX = scale * dY where Y > 0, and dY * (Y + scale * alpha) elsewhere'
+    def SequenceAt(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'S, position -> Y. Y = S[position]'
+    def SequenceConstruct(self, inputs: Any = ..., outputs: Any = ..., *, dtype: Any = 1, **kwargs: Any) -> Any:
+        'X* -> S. S = [X, ...]. `dtype` is that of an empty one.'
+    def SequenceErase(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'S, position? -> T. T = S without the tensor at `position`, or without the last'
+    def SequenceInsert(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'S, X, position? -> T. T = S with X put in before `position`, or at the end'
+    def SequenceLength(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'S -> length. The number of tensors in S, as an int64'
     def Shape(self, inputs: Any = ..., outputs: Any = ..., *, axes: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = the extents of X as int64: all of them, or those of `axes`'
     def Sigmoid(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -637,6 +903,10 @@ class OpMethods:
         'X -> Y. Y = sin(X)'
     def SinGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, dY -> dX. dX = dY * cos(X)'
+    def Sinh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = sinh(X)'
+    def SinhGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY * cosh(X)'
     def Size(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = the number of elements of X, as an int64 scalar'
     def Slice(self, inputs: Any = ..., outputs: Any = ..., *, starts: Any = None, ends: Any = None, **kwargs: Any) -> Any:
@@ -722,11 +992,19 @@ class OpMethods:
     def SparseWithValues(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'S, values -> T. T = S, with `values` in place of its stored values. Only `values` gets a gradient.'
     def SpatialBN(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', is_test: Any = False, epsilon: Any = 1e-05, momentum: Any = 0.9, num_batches: Any = 1, **kwargs: Any) -> Any:
-        'X, scale, bias, mean, var -> Y, mean?, var?, saved_mean?, saved_inv_std?. Y = (X - mean) / sqrt(var + epsilon) * scale + bias, per channel.'
+        'X, scale, bias, mean, var, sum?, squares? -> Y, mean?, var?, saved_mean?, saved_inv_std?. Y = (X - mean) / sqrt(var + epsilon) * scale + bias, per channel.'
     def SpatialBNGradient(self, inputs: Any = ..., outputs: Any = ..., *, order: Any = 'NCHW', is_test: Any = False, epsilon: Any = 1e-05, momentum: Any = 0.9, num_batches: Any = 1, **kwargs: Any) -> Any:
-        'X, scale, dY, saved_mean, saved_inv_std -> dX, dscale, dbias. The gradient of SpatialBN. With `is_test`, the last inputs are the running mean and var.'
+        'X, scale, dY, saved_mean, saved_inv_std, dscale?, dbias? -> dX, dscale, dbias. The gradient of SpatialBN. With `is_test`, the last inputs are the running mean and var.'
+    def SpatialSoftmaxWithLoss(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = 1.0, **kwargs: Any) -> Any:
+        'X, labels, weights? -> P, loss. SoftmaxWithLoss over the channels of each NCHW pixel. A label of -1 leaves its pixel out.'
+    def SpatialSoftmaxWithLossGradient(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = 1.0, **kwargs: Any) -> Any:
+        "X, labels, weights?, P, dloss -> dX. dX = dloss * (P - 1 at the label) * the pixel's share of the weights"
     def Split(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = None, order: Any = 'NCHW', add_axis: Any = False, split: Any = ..., **kwargs: Any) -> Any:
         'X, split? -> Y+. The outputs are X cut along `axis`: into the extents `split`, or else into equal parts'
+    def SplitByLengths(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = None, order: Any = 'NCHW', add_axis: Any = False, split: Any = ..., use_scaling_lengths: Any = False, **kwargs: Any) -> Any:
+        'X, lengths -> Y+. Split, where each output takes an equal share of `lengths` and is as long as their sum.'
+    def SplitToSequence(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 0, keepdims: Any = True, **kwargs: Any) -> Any:
+        'X, split? -> S. S = the parts of X along `axis`'
     def Sqr(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X * X'
     def Sqrt(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -739,6 +1017,8 @@ class OpMethods:
         'X -> Y. Y = X without the axes `dims`, which must have extent 1'
     def StartAllreduce(self, inputs: Any = ..., outputs: Any = ..., *, average: Any = False, **kwargs: Any) -> Any:
         'X+ -> ticket. Starts an Allreduce and lets the net go on. FinishAllreduce takes the ticket'
+    def StopAtHarm(self, inputs: Any = ..., outputs: Any = ..., *, ops: Any = ..., writes: Any = ..., results: Any = 0, checked: Any = ..., **kwargs: Any) -> Any:
+        'hidden, seen, values* -> released*. Stops the run if a NaN or an infinity has done harm, and blames the op that made it'
     def StopGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X, and no gradient flows back'
     def Sub(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
@@ -763,10 +1043,18 @@ class OpMethods:
         'X -> Y. Y = X * sigmoid(X)'
     def SwishGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X, Y, dY -> dX. dX = dY * (Y + sigmoid(X) * (1 - Y))'
+    def Tan(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'X -> Y. Y = tan(X)'
+    def TanGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'dY, X -> dX. dX = dY / cos(X)^2'
     def Tanh(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = tanh(X)'
     def TanhGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'Y, dY -> dX. dX = dY * (1 - Y^2)'
+    def TensorProtosDBInput(self, inputs: Any = ..., outputs: Any = ..., *, batch_size: Any = 0, **kwargs: Any) -> Any:
+        'reader -> tensors+. The next `batch_size` records, each a TensorProtos with a tensor for each output.'
+    def TensorScatter(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = -2, mode: Any = 'linear', **kwargs: Any) -> Any:
+        "X, update, starts? -> Y. Y = the cache X, with `update` written along `axis` from each example's start on"
     def Tile(self, inputs: Any = ..., outputs: Any = ..., *, tiles: Any = 1, axis: Any = 0, **kwargs: Any) -> Any:
         'X, tiles?, axis? -> Y. Y = `tiles` copies of X, joined along `axis`. Inputs override the arguments.'
     def TileGradient(self, inputs: Any = ..., outputs: Any = ..., *, tiles: Any = 1, axis: Any = 0, **kwargs: Any) -> Any:
@@ -798,13 +1086,13 @@ class OpMethods:
     def UnsortedSegmentSumGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'dY, ids -> dX. dX = dY[ids]'
     def Unsqueeze(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
-        'X, axes -> Y. Y = X with new axes of extent 1, at the positions `axes` of Y'
+        'X, axes -> Y. ExpandDims, with the axes as an input'
     def UpsampleBilinear(self, inputs: Any = ..., outputs: Any = ..., *, height_scale: Any = 1.0, width_scale: Any = 1.0, order: Any = 'NCHW', **kwargs: Any) -> Any:
         'X, scales? -> Y. Bilinear interpolation to `floor(size * scale)`, with the corner pixels aligned.'
     def UpsampleBilinearGradient(self, inputs: Any = ..., outputs: Any = ..., *, height_scale: Any = 1.0, width_scale: Any = 1.0, order: Any = 'NCHW', **kwargs: Any) -> Any:
         "dY, X, scales? -> dX. Shares each output's gradient among the four pixels that it was interpolated from."
-    def Watch(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, histogram: Any = True, channel_axis: Any = None, **kwargs: Any) -> Any:
-        "X -> record. record = X's dtype, shape and `monitor.Statistics`, as one float64 vector"
+    def Watch(self, inputs: Any = ..., outputs: Any = ..., *, every_n: Any = 1, histogram: Any = True, channel_axis: Any = None, floats_only: Any = False, **kwargs: Any) -> Any:
+        "X, before? -> record. record = X's dtype, shape and `monitor.Statistics`, as one float64 vector"
     def WeightedSigmoidCrossEntropyWithLogits(self, inputs: Any = ..., outputs: Any = ..., *, log_D_trick: Any = False, unjoined_lr_loss: Any = False, **kwargs: Any) -> Any:
         'X, targets, weights -> Y. Y = the mean over the last axis of weights * (softplus(X) - targets * X).'
     def WeightedSigmoidCrossEntropyWithLogitsGradient(self, inputs: Any = ..., outputs: Any = ..., *, log_D_trick: Any = False, unjoined_lr_loss: Any = False, **kwargs: Any) -> Any:

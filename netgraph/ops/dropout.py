@@ -48,6 +48,8 @@ class RandomMask(Operator):
 
         # Positions come from a row's start plus a column, which lets the hash run in vectors.
         mask, key = outputs[0].flat(), emit.random_key().reinterpret([2], np.uint32)
+        if not mask.size:
+            return
         rows = (mask.size - 1) // _ROW  # the last row has what is left, and is never empty
         starts = emit.temporary((rows + 1, 1), np.uint32)
         emit.for_each(_write_row_start, rows + 1, starts)

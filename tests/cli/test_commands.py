@@ -215,3 +215,10 @@ def test_the_net_does_not_overwrite_its_weights(capsys, command):
     assert cli(f"{command} net.pbtxt --init init.pb -o init.pb --init-out ./init.pb") == 2
     assert "both the net and its weights" in capsys.readouterr().err
     assert Path("init.pb").read_bytes() == before
+
+
+def test_inspect_prints_the_plan(capsys):
+    assert cli("inspect net.pbtxt --init init.pb --input x.npy --plan") == 0
+    printed = capsys.readouterr().out
+    assert printed.count("= Product(") == 1 and "# ops [0, 1]" in printed
+    assert "Program 0:" in printed and "# op 0 (FC)" in printed
