@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netgraph import workspace
+from netgraph._settings import settings
 from netgraph.errors import DeviceError, InputError, NetgraphError, import_extra
 from netgraph.onnx import import_model
 from netgraph.ops.containers import Containers, TensorSequence
@@ -20,11 +21,16 @@ else:
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
+_RUNNING = threading.RLock()
+"""Models run one at a time, since a run changes a setting of the whole process."""
+
 
 class PreparedModel(base.BackendRep):
     """An imported model in a workspace of its own."""
 
-    def __init__(self, model: Any, device: str, fallback: str | None = None) -> None:
+    def __init__(
+        self, model: Any, device: str, fallback: str | None = None, round_16_bit: bool = False
+    ) -> None:
         self._net, self._workspace = import_model(model, fallback=fallback), workspace.Workspace()
         if device.startswith("CUDA"):
             self._net.RunAllOnGPU(int(device.partition(":")[2] or 0))
@@ -34,7 +40,7 @@ class PreparedModel(base.BackendRep):
         self._inputs = [name for name in net_def.external_input if name not in weights]
         self._defaults = {name: weights[name] for name in overridable(net_def) if name in weights}
         self._overridden: set[str] = set()
-        self._containers, self._lock = Containers(net_def), threading.Lock()
+        self._containers, self._round_16_bit = Containers(net_def), round_16_bit
         self._outputs = list(net_def.external_output)
         self._results = base.namedtupledict("Outputs", self._outputs)
         self._workspace.create_net(self._net, outputs=self._outputs)
@@ -52,7 +58,7 @@ class PreparedModel(base.BackendRep):
         request = self._containers.encoded(inputs)
         if request.keys() - self._defaults.keys() != set(self._inputs):
             raise InputError(f"The model takes {self._inputs}, not {list(inputs)}.")
-        with self._lock:
+        with _RUNNING, settings.override(round_16_bit=self._round_16_bit):
             restored = {name: self._defaults[name] for name in self._overridden}
             self._overridden |= self._defaults.keys() & request.keys()
             for name, value in {**restored, **request}.items():
@@ -80,10 +86,13 @@ def is_compatible(model: Any, device: str = "CPU", **options: Any) -> bool:
 
 
 def prepare(model: Any, device: str = "CPU", **options: Any) -> PreparedModel:
-    """Of the options, only `import_model`'s `fallback` has an effect."""
+    """The options that count are `import_model`'s `fallback`, and the setting `round_16_bit`.
+
+    That is off by default here: ONNX's tests expect the digits that float32 between nodes keeps.
+    """
     if not supports_device(device):
         raise DeviceError(f"The device {device!r} is not available.")
-    return PreparedModel(model, device, options.get("fallback"))
+    return PreparedModel(model, device, options.get("fallback"), options.get("round_16_bit", False))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netgraph import InputError, workspace
-from netgraph.onnx import import_model, onnxruntime_blobs
+from netgraph.onnx import backend, import_model, onnxruntime_blobs
 from netgraph.testing import check_backward
 from tests.onnx.models import assert_close, floats, parse
 
@@ -113,3 +113,10 @@ def test_a_gradient_does_not_depend_on_the_spelling():
     net = import_model(parse(graph, e=np.array([2, 3, 4]), last=np.array([3])))
     inputs = {"x": floats(4, 3), "axes": np.array([1]), **net.initializers}
     assert check_backward(net, inputs, wrt=["x"])["x"] < 1e-5
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(False, 1), (True, 0)])
+def test_the_backend_rounds_between_nodes_only_if_asked(rounds, expected):
+    model = parse("(float16[1] a, float16[1] b) => (float16[1] y) { s = Add(a, b) y = Sub(s, a) }")
+    inputs = np.array([[4096], [1]], np.float16)
+    assert backend.prepare(model, round_16_bit=rounds).run(list(inputs))[0] == expected
