@@ -41,10 +41,14 @@ def chain(names):
 def test_a_transformer_is_grouped_by_scope_without_its_bookkeeping():
     graph = graph_of(transformer(2))
     attention = ["MatMul"] * 3 + ["Transpose", "MatMul", "Add", "Softmax", "MatMul", "Reshape"]
+    norm = ["ReduceMean", "Sub", "Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"]
+    parts = {
+        ("attention",): attention,
+        ("output",): ["MatMul", "Add"],
+        ("output", "LayerNorm"): norm,
+    }
     assert graph == {(): ["Neg"]} | {
-        ("encoder", f"layer.{n}", part): types
-        for n in range(2)
-        for part, types in (("attention", attention), ("output", ["MatMul", "Add", "LayerNorm"]))
+        ("encoder", f"layer.{n}", *part): types for n in range(2) for part, types in parts.items()
     }
 
 

@@ -39,7 +39,8 @@ def write_error_report(
         return finding_at(writes[place], kind, message, is_fault=is_fault)
 
     differing: list[Finding] = []
-    for each in () if isinstance(errors, Mapping) else errors:
+    differences: Iterable[Any] = () if isinstance(errors, Mapping) else errors
+    for each in differences:
         if (place := (each.op_index, each.blob)) in writes:
             given = {key: getattr(each, field, None) for field, key in _MEASURES.items()}
             measured[place] = {key: float(v) for key, v in given.items() if v is not None}

@@ -11,7 +11,7 @@ from netgraph.monitor._report.run import Run, latest_norm
 from netgraph.monitor._series import op_of
 from netgraph.monitor._terminal import consequences_in_words, number, percent
 
-_MOST_CONSEQUENCES = 40
+_MOST_CONSEQUENCES, _LONG_TABLE = 40, 500_000
 _ERRORS = {"error": "error", "localError": "own error", "cosine": "cosine", "snr": "SNR, dB"}
 
 
@@ -99,4 +99,6 @@ def _table(run: Run, run_number: int) -> str:
 
 
 def table_markup(runs: Sequence[Run]) -> str:
-    return "".join(_table(run, run_number) for run_number, run in enumerate(runs, 1))
+    """A browser that runs scripts skips a <noscript> quickly. One that only blocks them hides it too."""
+    tables = "".join(_table(run, run_number) for run_number, run in enumerate(runs, 1))
+    return f"<noscript>{tables}</noscript>" if len(tables) > _LONG_TABLE else tables

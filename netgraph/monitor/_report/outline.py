@@ -1,7 +1,6 @@
 """The ops and values of a net as the report shows them, and the ops that it folds away."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -46,11 +45,6 @@ class Node:
     inputs: list[Value] = dataclasses.field(default_factory=list)
     outputs: list[Value] = dataclasses.field(default_factory=list)
     is_folded: bool = False
-
-    @property
-    def type(self) -> str:
-        """A LayerNorm that the importer fused is not the Add that it took the place of."""
-        return self.op.type if self.op.type == "LayerNorm" else shown_type(self.op)
 
 
 class Outline:
@@ -132,16 +126,6 @@ class Outline:
                 and (starved or not readers[node])
             ):
                 node.is_folded = False
-        leftovers: set[Node] = set()
-        for node, following in reversed(list(itertools.pairwise(nodes))):
-            # The importer fuses a LayerNorm into its last op, and leaves the others unread.
-            if readers[node]:
-                is_leftover = leftovers.issuperset(readers[node])
-            else:
-                is_leftover = (node.op.type, following.op.type) == ("Mul", "LayerNorm")
-            if is_leftover and not _has_fault(node):
-                node.is_folded = True
-                leftovers.add(node)
 
     def _is_data(self, value: Value) -> bool:
         if maker := self.maker(value):

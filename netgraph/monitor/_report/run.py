@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.ir.origin import source_line_of
+from netgraph.ir.origin import shown_type, source_line_of
 from netgraph.monitor._findings import Finding, verdict
 from netgraph.monitor._history import History
 from netgraph.monitor._report.groups import Group, grouped
@@ -71,7 +71,7 @@ class Run:
             "timelines": [each.data() for each in timelines.values()],
             "findings": [
                 {
-                    "value": value.number,
+                    "value": place.number,
                     "kind": each.kind,
                     "step": int(each.step),
                     "isFault": bool(each.is_fault),
@@ -79,7 +79,7 @@ class Run:
                 | ({"message": each.message} if each is root else {})
                 for root in self.findings
                 for each in (root, *root.consequences)
-                if (value := self.value_of(each))
+                if (place := self.value_of(each))
             ],
         }
 
@@ -109,7 +109,7 @@ def _op_data(node: Node) -> dict[str, Any]:
     """An op that is folded away gets no `group`."""
     data = {
         "index": node.index,
-        "type": node.type,
+        "type": shown_type(node.op),
         "inputs": [each.number for each in node.inputs],
         "outputs": [each.number for each in node.outputs],
     }

@@ -63,7 +63,7 @@ class Timeline:
 
     def series(self, row: int) -> dict[str, Any]:
         """`levels` has a byte per period and bucket: the root of its share of the period's tallest."""
-        found = {
+        found: dict[str, Any] = {
             "timeline": self._number,
             "start": rounded(self._history.first_norms[row]),
             "whole": self._whole.norms(row),

@@ -212,7 +212,7 @@ function showRun({ from }) {
   const isFirstSight = !drawn.size || from !== "data";
   const box = value && nearestBox(value);
   byId("graph-note").textContent = run.hasGraph
-    ? (folded ? `${counted(folded, "constant, shape or unused op")} folded away. ` : "") +
+    ? (folded ? `${counted(folded, "constant or shape op")} folded away. ` : "") +
       "Drag to pan, Ctrl+wheel to zoom."
     : "This log does not hold its net, so the arrows show only the order of the ops.";
   if (isFirstSight) {

@@ -3,14 +3,13 @@
 import { textWidth } from "./dom.js";
 import { counted, shapeText, shortened } from "./format.js";
 import { ancestors } from "./model.js";
-import { LANE_WIDTH, alongMargin, clearSide, squared } from "./routes.js";
+import { LANE_WIDTH, alongLane, clearerSide, squared } from "./routes.js";
 
 export const TITLE_HEIGHT = 24;
 const PADDING = 12,
   LETTERS = 34,
   MOST_PORTS = 6,
-  MOST_BRANCHES = 4,
-  MOST_LANES = 6;
+  MOST_BRANCHES = 4;
 
 /** The two lines on a closed box. */
 export function captionOf(box) {
@@ -107,7 +106,7 @@ function placeNodes(nodes, edges) {
 
 /**
  * What every layer reads, such as a mask, would bend a stack of layers into a staircase. Such a fan of
- * edges shares one lane in the margin instead, if it can get there without passing behind a box.
+ * edges shares one lane in the margin instead.
  */
 function placeWithLanes(nodes, fans) {
   const edges = fans.flat();
@@ -121,17 +120,15 @@ function placeWithLanes(nodes, fans) {
     nodes,
     edges.filter((edge) => !inLanes.has(edge)),
   );
-  const sides = lanes.map((lane) =>
-    clearSide(
-      [lane[0].source, ...lane.map((edge) => edge.target)].map((box) => nodes.get(box)),
-      [...nodes.values()],
-    ),
-  );
-  if (sides.includes(0) || lanes.length > MOST_LANES) return { ...placeNodes(nodes, edges), margin: 0 };
-  lanes.forEach((lane, at) => {
-    const x = (sides[at] > 0 ? size.width : 0) + sides[at] * LANE_WIDTH * (at + 2);
+  const boxes = [...nodes.values()];
+  lanes.forEach((lane, number) => {
+    const side = clearerSide(
+      lane.map((edge) => nodes.get(edge.target)),
+      boxes,
+    );
+    const x = (side > 0 ? size.width : 0) + side * LANE_WIDTH * (number + 2);
     for (const edge of lane) {
-      edge.points = alongMargin(nodes.get(edge.source), nodes.get(edge.target), sides[at], x, at + 1);
+      edge.points = alongLane(nodes.get(edge.source), nodes.get(edge.target), { side, x, number }, boxes);
     }
   });
   return { ...size, margin: lanes.length && LANE_WIDTH * (lanes.length + 1) };

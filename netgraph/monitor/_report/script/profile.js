@@ -55,8 +55,8 @@ export function addProfile(parent, chosen) {
     hint: `${names.length > 1 ? "The dots are each op's own error. " : ""}Click to select a blob.`,
     paint(pen) {
       const red = themed("fault");
-      for (const { at, nans, infs, error } of values) {
-        if (nans || infs || error === Infinity)
+      for (const { at, nans, infs, error, health } of values) {
+        if (((nans || infs) && health !== "healthy") || error === Infinity)
           pen.block(red, [at - 0.5, at + 0.5], [top - (top - floor) * 0.04, top]);
       }
       if (values.includes(chosen))

@@ -19,20 +19,38 @@ export function squared(points, source, target) {
   return [start, ...descent, ...between, ...approach, end];
 }
 
-/** The side, -1 or 1, on which nothing lies between any of `ends` and the margin, or else 0. */
-export function clearSide(ends, boxes) {
-  const middle = (box) => box.y + box.height / 2;
-  const hides = (box, end, side) =>
-    (box.x - end.x) * side > 0 && Math.abs(middle(box) - middle(end)) <= box.height / 2;
-  return [-1, 1].find((side) => !ends.some((end) => boxes.some((box) => hides(box, end, side)))) ?? 0;
+const middleOf = (box) => box.y + box.height / 2;
+
+/** The boxes in the same row that lie between `end` and the margin on that side, -1 or 1. */
+const inTheWay = (end, side, boxes) =>
+  boxes.filter((box) => (box.x - end.x) * side > 0 && Math.abs(middleOf(box) - middleOf(end)) < 1);
+
+export function clearerSide(ends, boxes) {
+  const blocked = (side) => ends.filter((end) => inTheWay(end, side, boxes).length).length;
+  return blocked(1) < blocked(-1) ? 1 : -1;
 }
 
-/** Out of the source's side, along the margin at `x`, and into the target's side. */
-export function alongMargin(source, target, side, x, lane) {
-  const at = (box) => [
-    box.x + (side > 0 ? box.width : 0),
-    box.y + Math.min(box.height / 2, 18) + ((lane % 3) - 1) * 7,
+/** From a box to the margin at `x`: out of its side, or else around its row, below (1) or above (-1). */
+function toMargin(end, around, { side, x, number }, boxes) {
+  const others = inTheWay(end, side, boxes);
+  const stagger = ((number + 1) % 3) - 1;
+  if (!others.length) {
+    const y = end.y + Math.min(end.height / 2, 18) + stagger * 7;
+    return [
+      [end.x + (side > 0 ? end.width : 0), y],
+      [x, y],
+    ];
+  }
+  const reach = Math.max(end.height, ...others.map((box) => box.height)) / 2 + 8 + stagger * 3;
+  const [from, y] = [end.x + end.width * (0.5 + 0.35 * side), middleOf(end) + around * reach];
+  return [
+    [from, middleOf(end) + (around * end.height) / 2],
+    [from, y],
+    [x, y],
   ];
-  const [start, end] = [at(source), at(target)];
-  return [start, [x, start[1]], [x, end[1]], end];
 }
+
+export const alongLane = (source, target, lane, boxes) => [
+  ...toMargin(source, 1, lane, boxes),
+  ...toMargin(target, -1, lane, boxes).reverse(),
+];
