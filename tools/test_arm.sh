@@ -65,6 +65,7 @@ chmod +x "$folder/python"
 # QEMU shows the host's /proc/cpuinfo, so the processor has to be named.
 export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon,+fp-armv8,+lse,+dotprod,+fullfp16
 export PYTHONHOME=$root/usr PYTHONPATH=$PWD:$folder/wheels NETGRAPH_CACHE_DIR=$folder/cache
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # none is needed, and pytest would parse all their source
 "$folder/python" -c "
 import sys, pytest
 from netgraph.kernels import target

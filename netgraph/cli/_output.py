@@ -64,7 +64,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     from rich.text import Text
 
     body = [list(map(printable, row)) for row in rows]
-    table = Table(box=None, pad_edge=False)
+    table = Table(box=None, padding=(0, 2, 0, 0))
     for header, *cells in zip(headers, *body, strict=True):
         table.add_column(
             header,

@@ -31,6 +31,7 @@ def test_a_tiff_of_other_numbers_is_refused(tmp_path, value):
 
 
 def test_16_bit_grey_keeps_its_transparency(tmp_path):
+    pytest.importorskip("PIL", "11", "an older Pillow cannot write the file")
     Image.fromarray(np.uint16([[2570, 2571]])).save(tmp_path / "x.png", transparency=2570)
     assert read(tmp_path / "x.png").tolist() == [[[10, 10, 10, 0], [10, 10, 10, 255]]]
 
