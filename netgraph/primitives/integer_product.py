@@ -86,8 +86,8 @@ def _unsigned(graph: Graph, x: Value) -> Value:
 def integer_matmul(graph: Graph, a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
     """For ranks of two and up. The zero points broadcast, and do not vary along the sum."""
     if not (has_kernel(graph, b) and a_zero.size == 1):
-        sides = [_as_exact_floats(graph, *x, a.shape[-1]) for x in ((a, a_zero), (b, b_zero))]
-        return _as_int32(graph, matmul(graph, *sides))
+        a, b = [_as_exact_floats(graph, *x, a.shape[-1]) for x in ((a, a_zero), (b, b_zero))]
+        return _as_int32(graph, matmul(graph, a, b))
     a = reshape(graph, _unsigned(graph, a), (1,) * (b.ndim - a.ndim) + a.shape)
     b = reshape(graph, b, b.shape[-2:])
     return graph.apply(IntegerProduct(), a, b, _unsigned(graph, a_zero), b_zero)

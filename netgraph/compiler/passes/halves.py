@@ -23,7 +23,7 @@ def take_before_widening(rewriter: Rewriter, node: Node) -> Sequence[Value] | No
     graph = rewriter.graph
     table = _before_widening(graph, node.inputs[0]) if isinstance(node.op, Take) else None
     rows = table and graph.apply(node.op, table, *node.inputs[1:])
-    return rows and graph.add(Map(formula=casts(rows.dtype, FLOAT32)), rows)
+    return graph.add(Map(formula=casts(rows.dtype, FLOAT32)), rows) if rows else None
 
 
 def read_narrow_weights(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
@@ -32,4 +32,4 @@ def read_narrow_weights(rewriter: Rewriter, node: Node) -> Sequence[Value] | Non
         return None
     a, b = node.inputs
     weights = _before_widening(graph, b) if b in rewriter.static else None
-    return weights and graph.add(op, a, weights)
+    return graph.add(op, a, weights) if weights else None

@@ -91,10 +91,10 @@ def absorb_remaining_maps(rewriter: Rewriter, node: Node) -> Sequence[Value] | N
     if not isinstance(op, Map) or len(node.outputs) != 1 or y is None:
         return None
     inlined = {
-        value: found
+        value: dequantizer
         for value in node.inputs
         if value not in rewriter.static
-        and (found := rewriter.private(value, Dequantize, node.inputs.count(value)))
+        and (dequantizer := rewriter.private(value, Dequantize, node.inputs.count(value)))
     }
     inputs = [value for value in node.inputs if value not in inlined]
     inputs += [x for producer, _ in inlined.values() for x in producer.inputs]

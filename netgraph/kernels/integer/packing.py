@@ -155,10 +155,10 @@ def pack(emit: Launcher, w: Buffer, zero: Buffer, groups: int, runs: Runs, vecto
     """
     filters = w.shape[0] // groups
     group_panels = ceil_div(filters, vectors * LANES)
-    panels, panel_blocks = groups * group_panels, runs.count * runs.steps * vectors
+    panels, panel_blocks = groups * group_panels, runs.number * runs.steps * vectors
     zero_stride = zero.flat().broadcast_to(w.shape[:1]).strides[0]
-    sizes = (filters, group_panels, vectors, runs.count, runs.depth, runs.steps)
-    source = _Source(w, *w.strides, zero, zero_stride, *sizes)
+    sizes = (filters, group_panels, vectors, runs.number, runs.depth, runs.steps)
+    source = _Source(w, w.strides[0], w.strides[1], zero, zero_stride, *sizes)
     with emit.ahead(w, zero):
         most = _MOST_PIECES * panels * panel_blocks
         packed = Packed(

@@ -44,7 +44,7 @@ _NS_PER_MULTIPLY_ADD = 0.5 / VECTOR_BYTES
 class _Pixels(NamedTuple):
     """A row is a position in [images, planes, height, width]. Its window starts by `steps`."""
 
-    count: int
+    total: int
     extents: tuple[int, ...]
     steps: tuple[int, ...]
 
@@ -148,13 +148,13 @@ def _product_kernel(vectors: int, finish: Finish) -> Kernel:
         start: int, stop: int, x: Pointer, x_zero: Pointer, pixels: _Pixels, runs: Runs,
         packed: Packed, pointers: Any, work: _Work, offsets: Pointer, sums: Pointer,
     ) -> None:  # fmt: skip
-        share = runs.count * runs.steps * (CACHE_LINE // 4)
+        share = runs.number * runs.steps * (CACHE_LINE // 4)
         for item in range(start, stop):
             block, panel = divmod(item, work.panels)
             if work.by_panel:
                 panel, block = divmod(item, work.blocks)
             first, (group, part) = block * _BLOCK_ROWS, divmod(panel, work.group_panels)
-            count = min(pixels.count - first, _BLOCK_ROWS)
+            count = min(pixels.total - first, _BLOCK_ROWS)
             _locate_rows(pixels, first, count, offsets)
             data, column = x + group * work.group_step, group * work.group_filters + part * width
             columns = min(work.group_filters - part * width, width)

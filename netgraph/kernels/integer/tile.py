@@ -28,10 +28,10 @@ the block at which its extra pieces end."""
 
 
 class Runs(NamedTuple):
-    """The terms of a row: `depth` contiguous bytes at each of `count` offsets."""
+    """The terms of a row: `depth` contiguous bytes at each of `number` offsets."""
 
     offsets: Any
-    count: int
+    number: int
     depth: int
     steps: int
     """In each run. The last overlaps the one before, if need be, so as not to read past the run."""
@@ -103,7 +103,7 @@ def _add_panel(
     first, last = word(record, I64(FIRST)), b.sub(runs.depth, I64(STEP))
     last = b.select(b.icmp_signed("<", last, I64(0)), I64(0), last)
     cursors = [cgutils.alloca_once_value(b, each) for each in (block(first), upcoming)]
-    with loop(b, runs.count) as run:
+    with loop(b, runs.number) as run:
         start = word(runs.offsets, run)
         with loop(b, runs.depth, step=STEP) as term:
             blocks, ahead = (opaque(b, b.load(each)) for each in cursors)
@@ -112,7 +112,7 @@ def _add_panel(
             sums.add_step(opaque(b, b.add(start, term)), blocks, vectors, group)
             b.store(b.gep(blocks, [I64(len(vectors) * BLOCK)]), cursors[0])
             b.store(b.gep(ahead, [I64(CACHE_LINE // 4)]), cursors[1])
-    begin = b.add(first, b.mul(b.mul(runs.count, runs.steps), I64(len(vectors))))
+    begin = b.add(first, b.mul(b.mul(runs.number, runs.steps), I64(len(vectors))))
     for j in vectors:
         end = word(record, I64(ENDS + j))
         with loop(b, end, begin) as extra:

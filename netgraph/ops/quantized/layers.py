@@ -145,7 +145,7 @@ def _define(
 
 
 _IMAGE = (2, 4, 5, 6)
-_BIAS = Encoded(np.int32([900, -4000, 70]), Quantization(1.0, 0))
+_BIAS = Encoded(np.array([900, -4000, 70], np.int32), Quantization(1.0, 0))
 
 _define(Conv, _IMAGE, (3, 3, 3, 6), _BIAS, kernel=3, pad=1, with_relu=True)
 _define(ConvTranspose, _IMAGE, (6, 2, 2, 3), _BIAS, kernel=2, stride=2)
@@ -156,7 +156,7 @@ _define(AveragePool, _IMAGE, kernel=2, with_relu=True)
 _define(LeakyRelu, _IMAGE, alpha=0.25)
 _define(Sigmoid, _IMAGE)
 _define(Softmax, (3, 7))
-_define(RoIAlign, _IMAGE, np.float32([[1, 0, 1, 3, 3]]), pooled_h=2, pooled_w=2)
+_define(RoIAlign, _IMAGE, np.array([[1, 0, 1, 3, 3]], np.float32), pooled_h=2, pooled_w=2)
 _define(MaxPool, _IMAGE, kernel=2, keeps_levels=True, with_relu=True)
 _define(Relu, _IMAGE, keeps_levels=True)
 _define(ChannelShuffle, _IMAGE, group=2, keeps_levels=True)

@@ -83,7 +83,7 @@ class Scaled(Operator):
     def spread_array(self, parameter: np.ndarray | None, x: np.ndarray) -> Any:
         if parameter is None or parameter.size == 1:
             return np.float32(0 if parameter is None else parameter.item())
-        positions = np.indices(x.shape, sparse=True)[self.axis]
+        positions: np.ndarray = np.indices(x.shape, sparse=True)[self.axis]
         if not self.block_size:
             return parameter[positions].astype(FLOAT32)
         return np.take(parameter, positions.ravel() // self.block_size, self.axis).astype(FLOAT32)
@@ -157,8 +157,10 @@ class QuantizeLinear(Scaled):
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         x, scales = floats(rng, 3, 19), floats(rng, 3, within=(0.01, 0.03))
-        yield Sample(np.float32([0.5, 1.5, -2.5, 300, -np.inf]), np.float32(1), np.uint8(3))
-        yield Sample(x, scales, np.int8([0, -7, 90]), axis=0)
+        yield Sample(
+            np.array([0.5, 1.5, -2.5, 300, -np.inf], np.float32), np.float32(1), np.uint8(3)
+        )
+        yield Sample(x, scales, np.array([0, -7, 90], np.int8), axis=0)
         yield Sample(x, floats(rng, 3, 3, within=(0.01, 0.03)), block_size=8)
         yield Sample(x[:0], np.float32(1))
         yield Sample(x, scales, error=r"scale must have shape \[19\]")
@@ -206,11 +208,13 @@ class DequantizeLinear(Scaled):
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         x, scales = integers(rng, 3, 19, within=(0, 256), dtype=UINT8), floats(rng, 3)
         yield Sample(x, np.float32(0.25), np.uint8(100))
-        yield Sample(x, scales, np.uint8([0, 9, 255]), axis=-2)
+        yield Sample(x, scales, np.array([0, 9, 255], np.uint8), axis=-2)
         yield Sample(x.view("i1"), floats(rng, 2, 19), axis=0, block_size=2)
         yield Sample(x[:0], np.float16(2), output_dtype=CODE_OF_DTYPE[FLOAT32])
         yield Sample(x, np.float32(1), np.int8(0), error="zero_point must be uint8")
-        yield Sample(x, scales, np.uint8([0, 1]), axis=0, error="zero_point must have shape")
+        yield Sample(
+            x, scales, np.array([0, 1], np.uint8), axis=0, error="zero_point must have shape"
+        )
 
 
 def _range_parameters(low: Any, high: Any) -> tuple[Any, Any]:

@@ -106,7 +106,7 @@ class MatMulNBits(Operator):
         """Standard ONNX has the same weights as a DequantizeLinear in blocks."""
         a, b, scales, *rest = inputs
         given = rest[:1] if rest and onnx.type_of(rest[0]).size else []
-        packed = [onnx.value_of(each) for each in (b, *given)]
+        packed: list[Any] = [onnx.value_of(each) for each in (b, *given)]
         if any(each is None or each.dtype != UINT8 for each in packed):
             raise NetError("B and the zero points must be constant integers")
         shifts, dtype = np.arange(0, 8, self.bits), UINT8 if self.bits == 8 else ml_dtypes.uint4

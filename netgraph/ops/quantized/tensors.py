@@ -100,7 +100,7 @@ class Int8Dequantize(Operator):
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         yield Sample(int8_sample(rng, 3, 19))
         yield Sample(int8_sample(rng, 0))
-        yield Sample(np.uint8([1]), error="must be an Int8 blob")
+        yield Sample(np.array([1], np.uint8), error="must be an Int8 blob")
 
 
 @register("Int8GivenTensorFill", "Int8GivenIntTensorFill")

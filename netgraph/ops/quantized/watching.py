@@ -93,7 +93,7 @@ class RealValues(Scaled, Periodic):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        yield Sample(np.uint8([0, 0, 255, 7]), np.float32(0.5), np.uint8(0))
-        yield Sample(Encoded(np.uint8([[0, 9, 255]]), Quantization(0.25, 9)))
+        yield Sample(np.array([0, 0, 255, 7], np.uint8), np.float32(0.5), np.uint8(0))
+        yield Sample(Encoded(np.array([[0, 9, 255]], np.uint8), Quantization(0.25, 9)))
         yield Sample(int8_sample(rng, 0))
-        yield Sample(np.uint8([1]), error="must be an Int8 blob")
+        yield Sample(np.array([1], np.uint8), error="must be an Int8 blob")
