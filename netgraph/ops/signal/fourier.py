@@ -10,7 +10,7 @@ import numpy as np
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
 from netgraph.ir.export import Exporter
-from netgraph.ir.expr import cast, cos, minimum, sin, where
+from netgraph.ir.expr import cast, minimum, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
@@ -75,6 +75,20 @@ class _Transform(Operator):
         emit.for_each(_transform_line, lines, work, y, roots, n, cost=30 * n)
 
 
+def _unit_circle(turns: Any) -> tuple[Any, Any]:
+    """The cosine and sine of up to half a turn. A GPU's own need local memory in float64."""
+    quarter = turns * (math.pi / 2)
+    c: Any = 1
+    s: Any = 1
+    for k in range(18, 0, -2):
+        c = 1 - quarter * quarter * c * (1 / (k * (k - 1)))
+        s = 1 - quarter * quarter * s * (1 / (k * (k + 1)))
+    s = s * quarter
+    for _ in range(2):
+        c, s = (c - s) * (c + s), 2 * c * s
+    return c, s
+
+
 def _resized(graph: Graph, x: Value, length: int, parts: int) -> Value:
     """The last two axes, cut or filled up with zeros."""
     x = cut(graph, x, [*[slice(None)] * (x.ndim - 2), slice(length), slice(parts)])
@@ -86,8 +100,8 @@ def _spectrum(graph: Graph, x: Value, n: int, inverse: bool, onesided: bool) -> 
     """The transform of length `n` along the last axis but one."""
 
     def root(at: Any, part: Any, n: Any) -> Any:
-        angle = cast(at, FLOAT64) * (2 * math.pi if inverse else -2 * math.pi) / cast(n, FLOAT64)
-        return where(part == 0, cos(angle), sin(angle))
+        turns = cast(where(2 * at > n, at - n, at), FLOAT64) / cast(n, FLOAT64)
+        return where(part == 0, *_unit_circle(turns if inverse else -turns))
 
     def conjugated(x: Any, at: Any, part: Any, n: Any) -> Any:
         return where((2 * at > n) & (part == 1), -x, x)
