@@ -5,6 +5,8 @@ import { launch } from "../tests/browser/browser.js";
 
 const [executable, path] = process.argv.slice(2);
 const browser = await launch(executable);
+// A browser goes on starting for a while after it answers, which is no cost of the page.
+await new Promise((resolve) => setTimeout(resolve, 3000));
 const visits = [];
 for (let round = 0; round < 3; round += 1) {
   const page = await (await browser.createBrowserContext()).newPage();
