@@ -84,7 +84,7 @@ class Emitter(abc.ABC):
         return narrow
 
     @contextlib.contextmanager
-    def ahead(self, *sources: Buffer) -> Iterator[None]:
+    def once_for_weights(self, *sources: Buffer) -> Iterator[None]:
         """If `sources` are all weights, do the block's work only when one of them changes.
 
         The block must write only to temporaries made inside it.
@@ -111,7 +111,7 @@ class Emitter(abc.ABC):
         """`source` if it is contiguous, or else a copy that is."""
         if source.contiguous:
             return source
-        with self.ahead(source):
+        with self.once_for_weights(source):
             target = self.temporary(source.shape, source.dtype)
             self.copy(source, target)
         return target

@@ -16,7 +16,7 @@ from netgraph.ir.expr import bitcast, fma, where
 from netgraph.ir.formula import Formula, trace
 from netgraph.ir.sizes import known_equal, smaller, table, varies
 from netgraph.ir.types import FLOAT32, INT32, ceil_div
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.offsets import Offsets, offset_table
@@ -175,9 +175,10 @@ def _weigh_one_row(block: _Block, v: Pointer, rows: int, keys: int, sizes: _Size
 
 def _tiled_steps(first: TileShape, second: TileShape) -> tuple[Any, Any]:
     """The two products for many rows. Each packs a panel, which then stays in L1 for all of them."""
-    score = tile_function(first, Finish(trace(lambda x: x, [FLOAT32]), ""))
+    score = tile_function(first, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ""))
     weigh = tile_function(
-        second, Finish(trace(lambda x, sums, fade: fma(sums, fade, x), [FLOAT32] * 3), "vs")
+        second,
+        CompiledEpilogue(trace(lambda x, sums, fade: fma(sums, fade, x), [FLOAT32] * 3), "vs"),
     )
     (height, width), (weighed_height, weighed_width) = (
         (each.rows, each.columns) for each in (first, second)

@@ -15,7 +15,7 @@ from netgraph.kernels.strided import access_kinds
 NO_EPILOGUE = Epilogue(lambda result: result)
 
 
-class Finish(NamedTuple):
+class CompiledEpilogue(NamedTuple):
     """The compiled part of an epilogue.
 
     An operand's kind is "v" or "s" as for `access_kinds`; or "V" or "S" if all rows share it.
@@ -70,7 +70,7 @@ def compile_epilogue(
     output: Buffer,
     shape: Sequence[int],
     result_dtype: np.dtype | None = None,
-) -> tuple[Finish, list[Buffer]] | None:
+) -> tuple[CompiledEpilogue, list[Buffer]] | None:
     """The operands and then the output, all viewed as `shape`; or None if their strides forbid it."""
     function, operands = epilogue or NO_EPILOGUE
     given = output.dtype if result_dtype is None else result_dtype
@@ -90,7 +90,7 @@ def compile_epilogue(
         )
         kind = access_kinds([_last_stride(view)])
         kinds += kind if by_row else kind.upper()
-    return Finish(formula, kinds), views
+    return CompiledEpilogue(formula, kinds), views
 
 
 def apply_epilogue(

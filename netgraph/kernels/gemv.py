@@ -7,7 +7,7 @@ from typing import Any
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.sizes import table
 from netgraph.ir.types import ceil_div
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.lanes import I64, Lanes, prefetch
 from netgraph.kernels.launcher import Launcher
@@ -51,7 +51,7 @@ def _emit_sums(b: Any, shape: TileShape, x: Any, row_step: Any, panel: Any, term
 
 
 @functools.cache
-def _gemv_kernel(shape: TileShape, finish: Finish) -> Kernel:
+def _gemv_kernel(shape: TileShape, finish: CompiledEpilogue) -> Kernel:
     width = shape.columns
 
     @intrinsic
@@ -83,7 +83,7 @@ def few_rows_times_panels(
     shape: TileShape,
     x: Buffer,
     panels: Panels,
-    finish: Finish,
+    finish: CompiledEpilogue,
     outputs: Sequence[Buffer],
 ) -> None:
     """`x` is [rows, terms] with contiguous rows, and `outputs` are as for `product.multiply`."""

@@ -92,7 +92,7 @@ def compile_all(wanted: Iterable[tuple[Kernel, Kinds]]) -> list[int]:
 
 def _compile(missing: Sequence[tuple[str, Callable[..., Any], Kinds]]) -> None:
     with _system.uninterrupted():
-        from netgraph.kernels.workers import Job, compile_jobs
+        from netgraph.kernels.workers import Compilation, compile_jobs
 
     def tell(done: int) -> None:
         for listener in progress_listeners:
@@ -103,7 +103,7 @@ def _compile(missing: Sequence[tuple[str, Callable[..., Any], Kinds]]) -> None:
             listener(function.__name__)
     try:
         tell(0)
-        with contextlib.closing(compile_jobs([Job(*each) for each in missing])) as results:
+        with contextlib.closing(compile_jobs([Compilation(*each) for each in missing])) as results:
             for done, (key, compiled) in enumerate(results, 1):
                 cache.write(key, compiled)
                 loader.load(key, compiled)

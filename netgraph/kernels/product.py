@@ -23,7 +23,7 @@ from netgraph.ir.sizes import (
     varies,
 )
 from netgraph.ir.types import ceil_div
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.offsets import Offsets, offset_table, share_starts
@@ -170,7 +170,7 @@ def pack(emit: Launcher, b: Buffer, tile: TileShape, batch_axes: int) -> Panels:
     known = emit.packed_weights if b.memory.static else emit.packed
     if key not in known:
         batch, terms, width = b.shape[:batch_axes], b.shape[batch_axes:-1], tile.columns
-        with emit.ahead(b):
+        with emit.once_for_weights(b):
             packed = emit.temporary((*batch, ceil_div(b.shape[-1], width), *terms, width), b.dtype)
             _copy_into_panels(emit, b, packed, batch_axes)
         panels = Panels(
@@ -191,7 +191,7 @@ def _prefetch_rows(block: Pointer, stride: int, first: int, end: int, columns: i
 
 @functools.cache
 def _product_kernel(
-    shape: TileShape, finish: Finish, side: int, prologue: Formula | None, kinds: str
+    shape: TileShape, finish: CompiledEpilogue, side: int, prologue: Formula | None, kinds: str
 ) -> Kernel:
     tile, width = tile_function(shape, finish), shape.columns
     tile_size = shape.rows * width
@@ -348,7 +348,7 @@ def multiply(
     shape: TileShape,
     left: Rows,
     right: Panels,
-    finish: Finish,
+    finish: CompiledEpilogue,
     outputs: Sequence[Buffer],
     staging: Staging | None = None,
     block_tiles: int = 0,

@@ -54,7 +54,7 @@ def row_times_matrix(emit: Launcher, x: Buffer, weights: Buffer, output: Buffer)
         return emit.reduce("sum", lambda x, w: x * w, [x, weights.T], output.T)
     finite = emit.constant([[0]], INT32)
     if weights.memory.static:
-        with emit.ahead(weights):
+        with emit.once_for_weights(weights):
             weights = emit.dense(weights)
             finite = emit.temporary((1, 1), INT32)
             emit.reduce("min", lambda w: cast(is_finite(w), INT32), [weights], finite)

@@ -10,7 +10,7 @@ from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
 from netgraph.ir.sizes import table
 from netgraph.ir.window import Window
-from netgraph.kernels.epilogue import Finish, compile_epilogue
+from netgraph.kernels.epilogue import CompiledEpilogue, compile_epilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.lanes import I64, Lanes
 from netgraph.kernels.launcher import Launcher
@@ -78,7 +78,7 @@ class _Run(NamedTuple):
 _ONE_TAP_AT_A_TIME = _Run(1, 1, 1)
 
 
-def _emit_run(b: Any, fold: Fold, finish: Finish, run: _Run, values: Any) -> None:
+def _emit_run(b: Any, fold: Fold, finish: CompiledEpilogue, run: _Run, values: Any) -> None:
     x, w, extent, steps, pointers, strides = values
     rows, repeats, left, width = cgutils.unpack_tuple(b, extent)
     channels, x_row, x_column, w_row = cgutils.unpack_tuple(b, steps)
@@ -126,7 +126,7 @@ def _emit_run(b: Any, fold: Fold, finish: Finish, run: _Run, values: Any) -> Non
 
 
 @functools.cache
-def _sliding_kernel(fold: Fold, finish: Finish, run: _Run) -> Kernel:
+def _sliding_kernel(fold: Fold, finish: CompiledEpilogue, run: _Run) -> Kernel:
     operands, pixels = len(finish.kinds) + 1, run.pixels
 
     @intrinsic

@@ -12,7 +12,7 @@ import numpy as np
 
 from netgraph.ir.formula import COSTLY
 from netgraph.ir.types import ceil_div
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.lanes import I8, I64, Lanes, prefetch
 from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop, opaque
@@ -178,7 +178,7 @@ class _Totals:
 class Destination:
     """The operands of the epilogue and the output, at a tile's first row."""
 
-    def __init__(self, b: Any, shape: TileShape, finish: Finish, values: Any) -> None:
+    def __init__(self, b: Any, shape: TileShape, finish: CompiledEpilogue, values: Any) -> None:
         pointers, row_strides, row, self.column, self.columns = values
         self.b, self.shape, self.finish = b, shape, finish
         self.vector = Lanes(b, lanes_of(shape.dtype))
@@ -244,7 +244,7 @@ class Destination:
 
 
 @functools.cache
-def tile_function(shape: TileShape, finish: Finish) -> Any:
+def tile_function(shape: TileShape, finish: CompiledEpilogue) -> Any:
     """The intrinsic for one tile. It also prefetches `upcoming`, which moves by bytes each step."""
 
     @intrinsic

@@ -32,7 +32,7 @@ _SHARED_PACKAGES = frozenset({"netgraph", "numba", "llvmlite", "numpy", *sys.std
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
-class Job(NamedTuple):
+class Compilation(NamedTuple):
     key: str
     function: Callable[..., Any]
     kinds: jit.Kinds
@@ -46,7 +46,7 @@ def _compiler() -> Any:
     return compiler
 
 
-def _compile(job: Job) -> Compiled:
+def _compile(job: Compilation) -> Compiled:
     with _system.uninterrupted():
         return _compiler().compile_kernel(job.function, job.kinds, job.key)
 
@@ -96,7 +96,7 @@ class _Pickler(pickle.Pickler):
         return _new_function, made_from, state, None, None, _fill_function
 
 
-def _pickled(job: Job) -> bytes:
+def _pickled(job: Compilation) -> bytes:
     _Pickler(stream := io.BytesIO()).dump(job)
     return stream.getvalue()
 
@@ -147,7 +147,9 @@ def _start_worker(cleanup: contextlib.ExitStack) -> subprocess.Popen:
     return worker
 
 
-def _supply(worker: Any, waiting: collections.deque[Job], answers: queue.SimpleQueue) -> None:
+def _supply(
+    worker: Any, waiting: collections.deque[Compilation], answers: queue.SimpleQueue
+) -> None:
     """Keeps a worker busy until it dies or no job is left."""
     with contextlib.suppress(Exception), worker.stdin, worker.stdout:
         pickle.load(worker.stdout)
@@ -161,11 +163,11 @@ def _supply(worker: Any, waiting: collections.deque[Job], answers: queue.SimpleQ
                 answers.put((job, compiled))
 
 
-def compile_jobs(jobs: Sequence[Job]) -> Generator[tuple[str, Compiled], None, None]:
+def compile_jobs(jobs: Sequence[Compilation]) -> Generator[tuple[str, Compiled], None, None]:
     """Each job's key and result, as they are done."""
     # The longest first, so that nobody is left with a long one at the end.
     waiting = collections.deque(sorted(jobs, key=lambda job: -len(job.function.__code__.co_code)))
-    answers: queue.SimpleQueue[tuple[Job, Compiled | None]] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[tuple[Compilation, Compiled | None]] = queue.SimpleQueue()
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError, RuntimeError), _system.uninterrupted():
             workers = [_start_worker(cleanup) for _ in range(_worker_count(len(jobs)))]

@@ -71,9 +71,9 @@ def export_model(
     rest. Otherwise the default opset is 21.
     """
     _require_onnx()
-    from netgraph.onnx import _exporter, _jobs
+    from netgraph.onnx import _exporter, _source_net
 
-    return _exporter.export_model(_jobs.Job(net, inputs, weights, outputs), opset)
+    return _exporter.export_model(_source_net.SourceNet(net, inputs, weights, outputs), opset)
 
 
 def save_model(model: "ModelProto", path: str | os.PathLike[str]) -> None:
@@ -99,9 +99,11 @@ def verify(
     Each result has `blob`, `shape`, `agrees`, and `error` relative to the output's largest value.
     """
     _require_onnx()
-    from netgraph.onnx import _jobs, _onnxruntime
+    from netgraph.onnx import _onnxruntime, _source_net
 
-    return _onnxruntime.verify(model, _jobs.Job(net, inputs, weights, outputs), tolerance)
+    return _onnxruntime.verify(
+        model, _source_net.SourceNet(net, inputs, weights, outputs), tolerance
+    )
 
 
 def onnxruntime_blobs(model: _Model, inputs: _Arrays) -> dict[str, np.ndarray]:

@@ -12,11 +12,11 @@ from netgraph.errors import NetError
 from netgraph.ir.declarations import Declaration, declared_inputs
 from netgraph.onnx._builder import Builder
 from netgraph.onnx._graphs import opsets_of, reads_of, without
-from netgraph.onnx._jobs import Job
 from netgraph.onnx._original import Original
 from netgraph.onnx._problems import listing
 from netgraph.onnx._schemas import NATIVE_OPSET
 from netgraph.onnx._source import defaults_of, outline_of
+from netgraph.onnx._source_net import SourceNet
 from netgraph.onnx._tensors import DATA_FIELDS, declaration_of, store_in, type_of_array, value_info
 from netgraph.onnx._writer import Outdated, Writer
 
@@ -24,7 +24,7 @@ _MOST_ELEMENTS_FOR_INFERENCE = 64
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
-def export_model(job: Job, opset: int | None) -> ModelProto:
+def export_model(job: SourceNet, opset: int | None) -> ModelProto:
     outline = outline_of(job.net_def)
     original = None if outline is None else Original(outline, job)
     if original and opset in (None, original.opset):
@@ -36,7 +36,7 @@ def export_model(job: Job, opset: int | None) -> ModelProto:
 
 
 def _written(
-    job: Job, opset: int, original: Original | None, converted_to: int | None
+    job: SourceNet, opset: int, original: Original | None, converted_to: int | None
 ) -> ModelProto:
     source = original.outline if original else ModelProto()
     inputs = _inputs(job, source.graph)
@@ -80,7 +80,9 @@ def _written(
     return model
 
 
-def _shell(source: ModelProto, job: Job, opset: int, nodes: Sequence[onnx.NodeProto]) -> ModelProto:
+def _shell(
+    source: ModelProto, job: SourceNet, opset: int, nodes: Sequence[onnx.NodeProto]
+) -> ModelProto:
     """A model with an empty graph, and whatever its source said of itself."""
     model = without(source, "graph", "opset_import", "training_info")
     if not source.HasField("graph"):
@@ -98,7 +100,7 @@ def _shell(source: ModelProto, job: Job, opset: int, nodes: Sequence[onnx.NodePr
     return model
 
 
-def _inputs(job: Job, source: GraphProto) -> list[ValueInfoProto]:
+def _inputs(job: SourceNet, source: GraphProto) -> list[ValueInfoProto]:
     declared, batched = declared_inputs(job.net_def), job.batched_inputs()
     weights = {each.name for each in source.initializer}
     known = {each.name: each for each in source.input if each.name not in weights}

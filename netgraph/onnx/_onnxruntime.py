@@ -11,8 +11,8 @@ import onnx
 
 from netgraph.errors import InputError, RunError, import_extra
 from netgraph.onnx._files import fits_one_file, save_model
-from netgraph.onnx._jobs import Job
 from netgraph.onnx._reading import Source, read_model
+from netgraph.onnx._source_net import SourceNet
 from netgraph.onnx._tensors import declaration_of
 
 _FATAL_ONLY = 4
@@ -67,7 +67,7 @@ def onnxruntime_blobs(source: Source, inputs: Mapping[str, np.ndarray]) -> dict[
     return {name: values[name] for name in made if isinstance(values[name], np.ndarray)}
 
 
-def verify(source: Source, job: Job, tolerance: float) -> list[Comparison]:
+def verify(source: Source, job: SourceNet, tolerance: float) -> list[Comparison]:
     model = read_model(source)
     if len(model.graph.output) != len(job.outputs):
         raise InputError(
@@ -86,7 +86,7 @@ def verify(source: Source, job: Job, tolerance: float) -> list[Comparison]:
     return comparisons
 
 
-def _with_larger_batch(model: onnx.ModelProto, job: Job) -> dict[str, np.ndarray]:
+def _with_larger_batch(model: onnx.ModelProto, job: SourceNet) -> dict[str, np.ndarray]:
     """The inputs with their first example repeated at the end, if the model has a free batch."""
     declared = {each.name: declaration_of(each.type) for each in model.graph.input}
     grown = {
@@ -99,7 +99,7 @@ def _with_larger_batch(model: onnx.ModelProto, job: Job) -> dict[str, np.ndarray
 
 def _compare(
     model: onnx.ModelProto,
-    job: Job,
+    job: SourceNet,
     inputs: Mapping[str, np.ndarray],
     expected: list[np.ndarray],
     tolerance: float,

@@ -32,9 +32,9 @@ from netgraph.onnx._graphs import (
     subgraphs_of,
     without,
 )
-from netgraph.onnx._jobs import Job
 from netgraph.onnx._reading import Stored, is_apart, named_tensors
 from netgraph.onnx._schemas import NATIVE_OPSET, means_the_same, schema_of
+from netgraph.onnx._source_net import SourceNet
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, declaration_of, store_in, type_of_array
 from netgraph.onnx._translator import Part, Translator
 from netgraph.proto import OperatorDef
@@ -75,7 +75,7 @@ def _same(a: np.ndarray | None, b: np.ndarray) -> bool:
 
 
 class Original:
-    def __init__(self, outline: onnx.ModelProto, job: Job) -> None:
+    def __init__(self, outline: onnx.ModelProto, job: SourceNet) -> None:
         self.outline, self._job = outline, job
         self.opset = opsets_of(outline).get("", NATIVE_OPSET)
         groups = collections.defaultdict(list)

@@ -9,7 +9,7 @@ from netgraph.compiler.lowering import Lowering
 from netgraph.errors import InputError, NetgraphError
 from netgraph.ir.graph import Value
 from netgraph.ir.types import TensorType
-from netgraph.onnx._jobs import Job
+from netgraph.onnx._source_net import SourceNet
 from netgraph.proto import NetDef
 from netgraph.runtime.evaluation import run_graph
 
@@ -17,7 +17,7 @@ State = Mapping[str, Value | None]
 
 
 class SampleTypes:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: SourceNet) -> None:
         self._job, given = job, {**job.weights, **job.inputs}
         dense = {name: x for name, x in given.items() if job.is_dense(name)}
         types = {name: TensorType(x.shape, x.dtype) for name, x in dense.items()}

@@ -16,10 +16,10 @@ from netgraph.ir.origin import OnnxNode
 from netgraph.ir.types import FLOAT32, HALVES, INT64, is_float
 from netgraph.onnx._builder import Builder
 from netgraph.onnx._graphs import leading_to
-from netgraph.onnx._jobs import Job
 from netgraph.onnx._original import Original, Untouched
 from netgraph.onnx._samples import SampleTypes
 from netgraph.onnx._schemas import NATIVE_OPSET, means_the_same
+from netgraph.onnx._source_net import SourceNet
 from netgraph.onnx._steps import Step, grouped, needed, overwritten_aliases, steps_of
 from netgraph.onnx._tensors import tensor_type, without_shape
 from netgraph.ops.control import If, Loop, While
@@ -34,7 +34,11 @@ class Writer:
     """The last value of a blob takes its name, unless an input or a weight has that."""
 
     def __init__(
-        self, job: Job, inputs: Mapping[str, onnx.TypeProto], opset: int, original: Original | None
+        self,
+        job: SourceNet,
+        inputs: Mapping[str, onnx.TypeProto],
+        opset: int,
+        original: Original | None,
     ) -> None:
         self._job, self._original = job, original
         self._untouched = original.untouched_in(opset) if original else {}

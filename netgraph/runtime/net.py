@@ -27,7 +27,7 @@ from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.devices import device_for, fall_back
 from netgraph.runtime.evaluation import run_graph
 from netgraph.runtime.executable import Executable
-from netgraph.runtime.plan import Plan
+from netgraph.runtime.plan import BoundProgram
 from netgraph.runtime.planner import Planner
 from netgraph.runtime.store import Store
 from netgraph.runtime.threads import thread_count
@@ -168,7 +168,7 @@ class CreatedNet:
                 position = plan.program.stop
             state.step += 1
 
-    def plans(self) -> Iterator[tuple[Planner, Plan]]:
+    def plans(self) -> Iterator[tuple[Planner, BoundProgram]]:
         """For inspection: this step's plans. Each is run, as are host ops, when the next is asked for."""
         schedule, position = self._schedule(), 0
         while position < len(schedule.instructions):
@@ -192,7 +192,7 @@ class CreatedNet:
             for name, value in zip(origin.outputs, results, strict=False):
                 store.feed(name, value)
 
-    def _plan_at(self, schedule: _Schedule, position: int) -> Plan:
+    def _plan_at(self, schedule: _Schedule, position: int) -> BoundProgram:
         if position not in schedule.planners:
             schedule.planners[position] = self._planner(schedule.instructions, position)
         if plan := schedule.planners[position].plan():

@@ -1,4 +1,4 @@
-"""A program tied to the blobs of one store."""
+"""A program bound to the blobs of one store. The runtime calls that a plan."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,7 +16,7 @@ from netgraph.runtime.store import Blob
 _CHANGES_OF_A_FALSE_WEIGHT = 3
 
 
-class Plan:
+class BoundProgram:
     def __init__(self, net: NetState, executable: Executable) -> None:
         self.executable, self.program = executable, executable.program
         self._net, self._store = net, net.store

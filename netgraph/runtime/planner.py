@@ -16,7 +16,7 @@ from netgraph.runtime.context import NetState, OpContext
 from netgraph.runtime.device import Device
 from netgraph.runtime.evaluation import run_graph
 from netgraph.runtime.executable import Executable
-from netgraph.runtime.plan import Plan
+from netgraph.runtime.plan import BoundProgram
 
 _MOST_PLANS = 8
 
@@ -33,13 +33,13 @@ class Planner:
         declared_free: Mapping[str, Collection[int]],
         net_key: str | None,
     ) -> None:
-        self.segment, self.device, self.plans = segment, device, list[Plan]()
+        self.segment, self.device, self.plans = segment, device, list[BoundProgram]()
         self._net, self._context, self._net_key = net, context, net_key
         self._declared_free = declared_free
         self._earlier: dict[str, Example] = {}
         self._tried: set[str] = set()
 
-    def plan(self) -> Plan | None:
+    def plan(self) -> BoundProgram | None:
         """The plan for the blobs as they are, or None if the first op cannot be planned."""
         plans = self.plans
         found = next((plan for plan in plans if plan.fits()), None)
@@ -65,7 +65,7 @@ class Planner:
     ) -> Compiled | None:
         return self.segment.compile(sources, self.device.emitter, run_graph, show)
 
-    def _new_plan(self) -> Plan | None:
+    def _new_plan(self) -> BoundProgram | None:
         on_cpu = self.device.kind == "cpu"
         key = self._net_key and on_cpu and program_cache.key_of(self._net_key, self.segment)
         for program in program_cache.stored(key, self._tried) if key else ():
@@ -82,10 +82,10 @@ class Planner:
             program_cache.store(key, plan.program, self._tried)
         return plan
 
-    def _linked(self, compiled: Compiled) -> Plan | None:
+    def _linked(self, compiled: Compiled) -> BoundProgram | None:
         recompile = _Recompile(self.segment, self.device, compiled.program)
         shared = self._net.store.shared
-        plan = Plan(
+        plan = BoundProgram(
             self._net,
             Executable(compiled, self.device, shared, self._context, settings.guard, recompile),
         )

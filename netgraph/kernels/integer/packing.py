@@ -159,7 +159,7 @@ def pack(emit: Launcher, w: Buffer, zero: Buffer, groups: int, runs: Runs, vecto
     zero_stride = zero.flat().broadcast_to(w.shape[:1]).strides[0]
     sizes = (filters, group_panels, vectors, runs.number, runs.depth, runs.steps)
     source = _Source(w, w.strides[0], w.strides[1], zero, zero_stride, *sizes)
-    with emit.ahead(w, zero):
+    with emit.once_for_weights(w, zero):
         most = _MOST_PIECES * panels * panel_blocks
         packed = Packed(
             emit.temporary((most, BLOCK), INT32),

@@ -12,7 +12,7 @@ from netgraph.ir.expr import Expr, fma
 from netgraph.ir.formula import trace
 from netgraph.ir.types import INT32, INT64, ceil_div
 from netgraph.ir.window import Window
-from netgraph.kernels.epilogue import Finish, apply_epilogue, compile_epilogue
+from netgraph.kernels.epilogue import CompiledEpilogue, apply_epilogue, compile_epilogue
 from netgraph.kernels.integer.packing import pack
 from netgraph.kernels.integer.tile import (
     BLOCK,
@@ -81,7 +81,7 @@ def _locate_rows(pixels: _Pixels, first: int, count: int, offsets: Pointer) -> N
 
 
 @functools.cache
-def _epilogue_functions(finish: Finish, width: int) -> tuple[Any, Any]:
+def _epilogue_functions(finish: CompiledEpilogue, width: int) -> tuple[Any, Any]:
     """Two intrinsics on some rows of a panel: one prefetches the operands, and one finishes sums."""
     dtypes = (*finish.formula.input_dtypes[1:], *finish.formula.output_dtypes)
 
@@ -139,7 +139,7 @@ def _epilogue_functions(finish: Finish, width: int) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _product_kernel(vectors: int, finish: Finish) -> Kernel:
+def _product_kernel(vectors: int, finish: CompiledEpilogue) -> Kernel:
     tile, width = tile_function(vectors), vectors * LANES
     fetch, apply = _epilogue_functions(finish, width)
     tiles_per_panel = vectors * BLOCK * 4 // CACHE_LINE  # that it takes to prefetch one
@@ -171,7 +171,7 @@ def _product_kernel(vectors: int, finish: Finish) -> Kernel:
     return kernel(integer_product)
 
 
-def _cheapened(finish: Finish) -> Finish:
+def _cheapened(finish: CompiledEpilogue) -> CompiledEpilogue:
     """With reciprocals and fused multiply-adds. Or the epilogue takes longer than a short sum."""
 
     def is_shared(x: Expr) -> bool:

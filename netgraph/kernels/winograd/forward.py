@@ -11,7 +11,7 @@ from netgraph.ir.formula import trace
 from netgraph.ir.sizes import estimate, less, select, smaller, table
 from netgraph.ir.types import FLOAT32, ceil_div
 from netgraph.ir.window import Window
-from netgraph.kernels.epilogue import Finish, compile_epilogue
+from netgraph.kernels.epilogue import CompiledEpilogue, compile_epilogue
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.launcher import Launcher, Signal
 from netgraph.kernels.offsets import Offsets, offset_table
@@ -59,8 +59,8 @@ class _Work(NamedTuple):
 
 
 @functools.cache
-def _forward_kernel(scheme: Scheme, shape: TileShape, finish: Finish) -> Kernel:
-    tile = tile_function(shape, Finish(trace(lambda x: x, [FLOAT32]), ""))
+def _forward_kernel(scheme: Scheme, shape: TileShape, finish: CompiledEpilogue) -> Kernel:
+    tile = tile_function(shape, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ""))
     scatter = scatter_function(scheme.input_line, scheme.span)
     gather = gather_function(scheme, finish)
     operands = len(finish.kinds) + 1
@@ -170,7 +170,7 @@ def _transformed_weights(
     emit: Launcher, w: Buffer, groups: int, scheme: Scheme, shape: TileShape
 ) -> Buffer:
     """[panel, point, channel and filter]"""
-    with emit.ahead(w):
+    with emit.once_for_weights(w):
         packed = pack(emit, by_group(w.transpose(1, 2, 3, 0), groups), shape, 1).buffer
         panels, panel_size = groups * packed.shape[1], w.shape[-1] * shape.columns
         weights = emit.temporary((panels, scheme.points, panel_size), FLOAT32)

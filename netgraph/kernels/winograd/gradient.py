@@ -12,7 +12,7 @@ from netgraph.ir.sizes import estimate, smaller
 from netgraph.ir.types import FLOAT32, ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.emitter import CpuEmitter
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.launcher import Signal
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD
@@ -52,7 +52,7 @@ class _Work(NamedTuple):
 
 @functools.cache
 def _gradient_kernel(shape: TileShape) -> Kernel:
-    accumulate = Finish(trace(lambda product, total: product + total, [FLOAT32] * 2), "v")
+    accumulate = CompiledEpilogue(trace(lambda product, total: product + total, [FLOAT32] * 2), "v")
     tile, width = tile_function(shape, accumulate), shape.columns
     scatter_input = scatter_function(LARGE.input_line, LARGE.span)
     scatter_gradient = scatter_function(large_gradient, LARGE.tile)

@@ -6,7 +6,7 @@ from typing import Any
 
 from netgraph.ir.formula import trace
 from netgraph.ir.types import FLOAT32
-from netgraph.kernels.epilogue import Finish
+from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.lanes import I64, Lanes
 from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop
@@ -92,7 +92,7 @@ def scatter_function(line: Line, size: int) -> Any:
     return scatter
 
 
-def _emit_gather(b: Any, scheme: Scheme, finish: Finish, values: Any) -> Any:
+def _emit_gather(b: Any, scheme: Scheme, finish: CompiledEpilogue, values: Any) -> Any:
     source, point_stride, pointers, strides, remaining, column = values
     rows, pixels, filters = cgutils.unpack_tuple(b, remaining)
     vector, pointers = Lanes(b, lanes_of(FLOAT32)), cgutils.unpack_tuple(b, pointers)
@@ -129,7 +129,7 @@ def _emit_gather(b: Any, scheme: Scheme, finish: Finish, values: Any) -> Any:
 
 
 @functools.cache
-def gather_function(scheme: Scheme, finish: Finish) -> Any:
+def gather_function(scheme: Scheme, finish: CompiledEpilogue) -> Any:
     """Stores a tile's `remaining` rows, pixels and filters. True if any was not finite."""
 
     @intrinsic

@@ -57,7 +57,7 @@ class SparseMatMul(_Product):
         (sparse, x), (y,) = inputs, outputs
         values, columns, _ = parts_of(sparse)
         if self.trans_a:
-            with emit.ahead(sparse):
+            with emit.once_for_weights(sparse):
                 values, columns = (emit.temporary(p.shape, p.dtype) for p in (values, columns))
                 offsets = emit.temporary([y.shape[0] + 1], columns.dtype)
                 transpose_to_csr(emit, sparse, Parts(values, columns, offsets))

@@ -42,7 +42,7 @@ def row_offsets(emit: Emitter, sparse: Buffer) -> Buffer:
     layout, rows = sparse.encoding, parts_of(sparse).rows
     if layout.format == "csr":
         return rows
-    with emit.ahead(sparse):
+    with emit.once_for_weights(sparse):
         offsets = emit.temporary([layout.shape[0] + 1], rows.dtype)
         emit.for_each(_find_row_start, offsets.size, rows, layout.count, offsets, cost=40)
     return offsets
@@ -52,7 +52,7 @@ def row_indices(emit: Emitter, sparse: Buffer) -> Buffer:
     layout, rows = sparse.encoding, parts_of(sparse).rows
     if layout.format == "coo":
         return rows
-    with emit.ahead(sparse):
+    with emit.once_for_weights(sparse):
         return segment_ids(emit, rows, layout.count)
 
 

@@ -206,7 +206,7 @@ class _Check(Operator):
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         """The sources are looked at only after a failure, and a weight only when it changes."""
         x = inputs[0]
-        with emit.ahead(x):
+        with emit.once_for_weights(x):
             flag = emit.temporary([1] * x.ndim, FLOAT32)
             emit.reduce("sum", lambda value: cast(~self._is_fine(value), FLOAT32), [x], flag)
 

@@ -132,7 +132,7 @@ class Tally(Operator):
     def bind_with(self, whole: Any, emit: Emitter, x: Buffer, output: Buffer) -> None:
         """`whole` is like `measure_portably`, which it replaces for float32."""
         channels_at = MOMENTS + self.buckets
-        with emit.ahead(x):
+        with emit.once_for_weights(x):
             ahead = emit.preparing and not output.memory.static
             record = emit.temporary(output.shape, FLOAT64) if ahead else output
             if x.dtype.itemsize == 1 and x.dtype.kind in "biu":

@@ -44,7 +44,7 @@ class _Count(Operator):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         (before, x), test = inputs, _TESTS[self.test]
-        with emit.ahead(x):
+        with emit.once_for_weights(x):
             found = emit.temporary([1] * x.ndim, FLOAT32)
             emit.reduce(
                 "sum", lambda v: cast(test(cast(v, computed_as(v.dtype))), FLOAT32), [x], found

@@ -21,7 +21,7 @@ def _by_name(arrays: Arrays | None) -> dict[str, np.ndarray]:
     return {str(name): np.asarray(value) for name, value in dict(arrays or {}).items()}
 
 
-class Job:
+class SourceNet:
     def __init__(
         self, net: Any, inputs: Arrays | None, weights: Arrays | None, outputs: Iterable[Any] | None
     ) -> None:
