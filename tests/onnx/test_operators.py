@@ -21,7 +21,8 @@ def assert_as_in_onnx_runtime(model, **inputs):
 
 @pytest.mark.parametrize("opset", [11, 18])
 def test_ops_that_mark_and_select(opset):
-    graph = """(float[2, 3, 4] x, float[3, 4] m, bool[2] keep) => (float[?, ?, ?] a, float[?, ?, ?] b, int32[?, ?] c) {
+    graph = """(float[2, 3, 4] x, float[3, 4] m, bool[2] keep) =>
+        (float[?, ?, ?] a, float[?, ?, ?] b, int32[?, ?] c) {
         a = Hardmax <axis = 1> (x)
         b = Compress <axis = -2> (x, keep)
         c = EyeLike <k = 1, dtype = 6> (m)
@@ -44,7 +45,8 @@ def test_batch_normalization_in_training_keeps_the_biased_variance():
 
 @pytest.mark.parametrize("given", ["", ", float ratio, bool training"])
 def test_dropout_in_training(given):
-    graph = f"(float[4000] x{given}) => (float[4000] y, bool[4000] mask) {{ y, mask = Dropout(x, ratio, training) }}"
+    graph = f"""(float[4000] x{given}) => (float[4000] y, bool[4000] mask) {{
+        y, mask = Dropout(x, ratio, training) }}"""
     x, options = floats(4000), {"ratio": np.array(0.25, np.float32), "training": np.array(True)}
     y, mask = run(parse(graph), x=x, **options) if given else run(parse(graph, **options), x=x)
     assert 0.7 < mask.mean() < 0.8
@@ -91,14 +93,16 @@ def test_a_range_of_floats_has_the_length_that_it_has_in_onnx_runtime():
 
 def test_resize_as_tensorflow_writes_it():
     graph = """(float[1, 1, 4, 5] x) => (float[1, 1, ?, ?] y) {
-        y = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor"> (x, roi, scales)
+        y = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor">
+            (x, roi, scales)
     }"""
     model = parse(graph, 11, roi=floats(0), scales=np.array([1, 1, 1.5, 0.5], np.float32))
     assert_as_in_onnx_runtime(model, x=floats(1, 1, 4, 5))
 
 
 def test_an_index_out_of_range_names_the_node():
-    graph = "(float[3] x, int64[1, 1] at, float[1] new) => (float[3] y) { [write] y = ScatterND(x, at, new) }"
+    graph = """(float[3] x, int64[1, 1] at, float[1] new) => (float[3] y) {
+        [write] y = ScatterND(x, at, new) }"""
     with pytest.raises(InputError, match=r"(?s)write.*index 3 is out of range"):
         run(parse(graph), x=floats(3), at=np.array([[3]]), new=floats(1))
 
