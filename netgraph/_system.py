@@ -5,6 +5,7 @@ import ctypes
 import functools
 import math
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -115,3 +116,8 @@ def level_2_cache_bytes(root: Path = Path("/")) -> int:
         size = "".join(_words_in(root / "sys/devices/system/cpu/cpu0/cache/index2/size"))
         found = int(size[:-1]) << 10 if size[:-1].isdecimal() else _sysctl("hw.l2cachesize")
     return max(found, 256 << 10) if found else 512 << 10
+
+
+def split_command(text: str) -> list[str]:
+    """On Windows, a backslash is part of a path and escapes nothing."""
+    return shlex.split(text, posix=os.name != "nt")

@@ -6,13 +6,13 @@ it keeps the first fault that `diagnose` finds.
 
 import argparse
 import os
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from netgraph._loading.nets import save_net
+from netgraph._system import split_command
 from netgraph.cli._job import load_job
 from netgraph.cli._options import add_job_options, add_json_option
 from netgraph.cli._output import notice, print_json, printable
@@ -51,7 +51,7 @@ class _Command:
 
     def __init__(self, text: str, name: str) -> None:
         try:
-            self._words = shlex.split(text, posix=os.name != "nt")
+            self._words = split_command(text)
         except ValueError as error:
             raise NetError(f"--check: {error}.") from None
         if not self._words:

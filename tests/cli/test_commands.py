@@ -122,12 +122,12 @@ def test_inspect_counts_parameters_and_flops(capsys):
 
 def test_inspect_and_convert_work_on_ops_that_cannot_run(capsys):
     text = Path("net.pbtxt").read_text()
-    Path("net.pbtxt").write_text(text.replace('"FC"', '"Int8FC"').replace('"Relu"', '"Int8Relu"'))
+    Path("net.pbtxt").write_text(text.replace('"FC"', '"OddFC"').replace('"Relu"', '"OddRelu"'))
     assert cli("convert net.pbtxt -o net.pb") == cli("inspect net.pb") == 0
     lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
-    assert ["inputs", "x"] in lines and ["unsupported", "Int8FC, Int8Relu"] in lines
+    assert ["inputs", "x"] in lines and ["unsupported", "OddFC, OddRelu"] in lines
     assert cli("run net.pb") == 2
-    assert "Int8FC, Int8Relu" in capsys.readouterr().err
+    assert "OddFC, OddRelu" in capsys.readouterr().err
 
 
 def test_modify_applies_a_user_s_class_and_the_built_in_ones():

@@ -9,7 +9,7 @@ from tests.nets import assert_close, executable_of, reference
 
 
 def is_banded(layers, output):
-    return any("sequences" in name for name in layers.kernels(output))
+    return any("short_tapes" in name for name in layers.kernels(output))
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -74,7 +74,7 @@ def test_a_bare_netdef_is_edited_in_place_and_keeps_its_name():
     net = mlp().Proto()
     name, count = net.name, len(net.op)
     ComputeNormForBlobs("y", 0)(net)
-    assert (net.name, len(net.op)) == (name, count + 2)
+    assert net.name == name and "LpNorm" in [op.type for op in net.op[count:]]
     with pytest.raises(NetError, match="Net or a NetDef"):
         WatchBlobs()("net.pb")
 

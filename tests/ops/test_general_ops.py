@@ -18,7 +18,7 @@ UNARY = [
     for name in NAMES
     if issubclass(OPERATORS[name], Unary)
     and OPERATORS[name].signature == "X -> Y"
-    and name != "Not"
+    and EXTREMES.dtype in OPERATORS[name].dtypes
 ]
 
 
