@@ -120,4 +120,4 @@ def level_2_cache_bytes(root: Path = Path("/")) -> int:
 
 def split_command(text: str) -> list[str]:
     """On Windows, a backslash is part of a path and escapes nothing."""
-    return shlex.split(text, posix=os.name != "nt")
+    return shlex.split(text, posix=not IS_WINDOWS)

@@ -1,6 +1,6 @@
 """What a net says about the inputs that it expects. It travels as an argument of the NetDef."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from netgraph.ir.types import CODE_OF_DTYPE, Shape
 from netgraph.proto import NetDef
 
 _ARGUMENT = "declared_inputs_v1"
+_DEFAULTS = "default_inputs_v1"
 _FREE = -1
 _DTYPES = {dtype.name: dtype for dtype in CODE_OF_DTYPE}
 
@@ -56,3 +57,14 @@ def declared_inputs(net: NetDef) -> dict[str, Declaration]:
         if dtype is not None:
             found[tensor.name] = Declaration(dtype, None if any_rank else shape)
     return found
+
+
+def declare_defaults(net: NetDef, names: Collection[str]) -> None:
+    """The initializers that are only the default of an input."""
+    if names:
+        net.arg.add(name=_DEFAULTS, strings=sorted(name.encode() for name in names))
+
+
+def declared_defaults(net: NetDef) -> set[str]:
+    names = (name for arg in net.arg if arg.name == _DEFAULTS for name in arg.strings)
+    return {name.decode(errors="replace") for name in names}

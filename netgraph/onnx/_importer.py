@@ -8,12 +8,12 @@ from onnx import GraphProto
 
 from netgraph import core
 from netgraph.errors import BlobError, FileError, NetError, NetgraphWarning, suggestion
-from netgraph.ir.declarations import Declaration, declare_inputs
+from netgraph.ir.declarations import Declaration, declare_defaults, declare_inputs
 from netgraph.ir.origin import OnnxNode
 from netgraph.ir.pruning import drop_stand_ins, keep_ops_leading_to
 from netgraph.onnx._problems import listing
 from netgraph.onnx._reading import Source, label_of, read_stored
-from netgraph.onnx._source import attach_outline
+from netgraph.onnx._source import attach_outline, defaults_of
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT, declaration_of, tensor_part
 from netgraph.onnx._translator import Part, Translator
 from netgraph.ops.containers import declare_containers
@@ -38,6 +38,7 @@ def import_model(
     graph, parts = stored.outline.graph, translator.parts
     wanted = [each.name for each in graph.output] if outputs is None else list(outputs)
     net_def = _net_def(graph, translator, wanted)
+    declare_defaults(net_def, defaults_of(stored.outline))
     for name in outputs or ():
         if name not in translator.translation.names:
             hint = suggestion(name, [blob for op in net_def.op for blob in op.output])

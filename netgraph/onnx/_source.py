@@ -37,10 +37,6 @@ def defaults_of(model: ModelProto) -> set[str]:
     return inputs.intersection(initializers_of(model.graph))
 
 
-def overridable(net: NetDef) -> set[str]:
-    return defaults_of(outline_of(net) or ModelProto())
-
-
 def _metadata(node: NodeProto) -> dict[str, str]:
     return {each.key: str(each.value) for each in node.metadata_props}
 

@@ -9,6 +9,7 @@ import numpy as np
 from netgraph import workspace
 from netgraph._settings import settings
 from netgraph.errors import DeviceError, InputError, NetgraphError, import_extra
+from netgraph.ir.declarations import declared_defaults
 from netgraph.onnx import import_model
 from netgraph.ops.containers import Containers, TensorSequence
 
@@ -34,11 +35,12 @@ class PreparedModel(base.BackendRep):
         self._net, self._workspace = import_model(model, fallback=fallback), workspace.Workspace()
         if device.startswith("CUDA"):
             self._net.RunAllOnGPU(int(device.partition(":")[2] or 0))
-        from netgraph.onnx._source import overridable  # it needs the extra
 
         net_def, weights = self._net.Proto(), dict(self._net.initializers)
         self._inputs = [name for name in net_def.external_input if name not in weights]
-        self._defaults = {name: weights[name] for name in overridable(net_def) if name in weights}
+        self._defaults = {
+            name: weights[name] for name in declared_defaults(net_def) if name in weights
+        }
         self._overridden: set[str] = set()
         self._containers, self._round_16_bit = Containers(net_def), round_16_bit
         self._outputs = list(net_def.external_output)

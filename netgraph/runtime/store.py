@@ -32,6 +32,7 @@ class Blob:
         "current",
         "dropped_by",
         "host",
+        "initial_version",
         "key",
         "name",
         "storage",
@@ -43,6 +44,8 @@ class Blob:
         self.name = name
         self.version = 0
         """Goes up with every write, so that prepared weights can follow."""
+        self.initial_version: int | None = None
+        """The version at which it last took a net's initializer."""
         self.dropped_by: str | None = None
         self.clear()
 

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from netgraph import core
 from netgraph.errors import InputError, NetError, NetgraphError, suggestion
 from netgraph.ir.blob import name_of
+from netgraph.ir.declarations import declared_defaults
 from netgraph.ir.pruning import drop_stand_ins
 from netgraph.proto import DeviceOption, NetDef, OperatorDef, PlanDef
 from netgraph.runtime.devices import device_for
@@ -127,15 +128,22 @@ class Workspace:
         if kept is not None and not once:
             drop_stand_ins(definition, kept)
         created = CreatedNet(definition, self._store, kept, getattr(net, "from_file", True))
+        defaults = declared_defaults(definition)
         for name, value in dict(getattr(net, "initializers", {})).items():
+            blob = self._store.blob(name)
+            if name in defaults and blob.type and blob.version != blob.initial_version:
+                continue  # the user has fed this input
             # What nobody can change need not be copied.
             self._store.feed(name, value, borrow=_is_frozen(value))
+            blob.initial_version = blob.version
         self._store.require_files_unchanged()
         return created
 
     def _borrow(self, name: str, lender: "Workspace") -> None:
         """Take a blob without a copy. The lender must not write to it meanwhile."""
         self._store.feed(name, lender._store.peek(name), borrow=True)
+        source, blob = lender._store.blob(name), self._store.blob(name)
+        blob.initial_version = blob.version if source.version == source.initial_version else None
 
     def create_net(
         self, net: Any, overwrite: bool = False, *, outputs: Iterable[Any] | None = None

@@ -319,3 +319,14 @@ def test_the_backend_runs_a_node_and_says_what_it_can_run():
     assert backend.run_node(node, [np.float32([1, 5]), np.float32(2)])["y"].tolist() == [1, 2]
     assert backend.is_compatible(parse(DENSE, w=floats(4, 3)))
     assert not backend.is_compatible(parse("(float x) => (float y) { y = mine.Thing(x) }"))
+
+
+def test_a_fed_input_beats_its_default_but_another_models_default_does_not():
+    graph = "(float[1] x, float[1] t) => (float[1] y) { y = Mul(x, t) }"
+    workspace.FeedBlob("x", np.float32([3]))
+    for default in (1, 2):
+        workspace.RunNetOnce(import_model(parse(graph, t=np.float32([default]))))
+        assert workspace.FetchBlob("y") == 3 * default
+    workspace.FeedBlob("t", np.float32([5]))
+    workspace.RunNetOnce(import_model(parse(graph, t=np.float32([1]))))
+    assert workspace.FetchBlob("y") == 15
