@@ -139,6 +139,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="check only these op types")
     parser.add_argument("-v", "--verbose", action="store_true", help="print what each kernel uses")
+    parser.add_argument("--half", type=int, choices=(0, 1), help="compile only every other kernel")
     options = parser.parse_args()
 
     kernels: dict[Any, tuple[str, Launch, bool]] = {}
@@ -154,8 +155,9 @@ def main() -> int:
 
     gc.freeze()
     gc.set_threshold(100_000)  # Numba makes many objects, and collecting them is slow
-    failed = 0
-    for op_type, launch, float64_allowed in kernels.values():
+    failed, chosen = 0, list(kernels.values())
+    chosen = chosen if options.half is None else chosen[options.half :: 2]
+    for op_type, launch, float64_allowed in chosen:
         try:
             faults, usage = faults_of(launch, float64_allowed)
         except Exception as error:
@@ -167,7 +169,7 @@ def main() -> int:
     if unused and not options.ops:
         failed += len(unused)
         print(f"Nothing launches {', '.join(unused)}: add to LARGE_CALLS.")
-    print(f"NumPy {np.__version__}: {len(kernels)} kernels compiled for sm_90, {failed} failed")
+    print(f"NumPy {np.__version__}: {len(chosen)} kernels compiled for sm_90, {failed} failed")
     return int(failed > 0 or not kernels)
 
 
