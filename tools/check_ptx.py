@@ -43,11 +43,12 @@ FLOAT64_BY_DESIGN = {
     "SelfBinningHistogram": "the bins' edges",
     "Adam": "one bias correction, from an iteration count",
     "SparseAdam": "the same correction",
+    "DecayAdagrad": "the same correction",
     **dict.fromkeys(
         ("GaussianFill", "MSRAFill", "UniformFill", "XavierFill"), "53-bit draws, as on the CPU"
     ),
     **dict.fromkeys(
-        ("BBoxTransform", "RoIAlign", "RoIAlignGradient", "RoIAlignMax", "RoIPool"),
+        ("BBoxTransform", "Int8RoIAlign", "RoIAlign", "RoIAlignGradient", "RoIAlignMax", "RoIPool"),
         "box coordinates, in the functions that the CPU uses too",
     ),
     **dict.fromkeys(("DFT", "STFT"), "sums that cancel, as most of a spectrum does"),
