@@ -40,6 +40,7 @@ class BoundProgram:
         self._outputs: dict[Blob, tuple[TensorType, tuple[Any]]] = {}
         """Each one's type, and the one place where a run leaves it."""
         self._dropped = [blob(name) for name in program.dropped]
+        self._births: int | None = None
         self._weights = [
             blob(name) for name in {n for e in program.preparations for n in e.weights}
         ]
@@ -142,9 +143,10 @@ class BoundProgram:
             self._publish_after_failure()
             raise
         self._publish(self._outputs)
-        for blob in self._dropped:
-            if blob.key is not None or blob.dropped_by is None:
+        if self._births != self._store.births:  # there may be thousands to look at
+            for blob in self._dropped:
                 self._store.remove(blob, self._net.name)
+            self._births = self._store.births
         if self.executable.guards:
             self.executable.guards.check()
 

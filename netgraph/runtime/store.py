@@ -69,6 +69,8 @@ class Store:
         self._blobs: dict[str, Blob] = {}
         self.generation = object()
         """Replaced whenever any blob's type or storage is, so that plans can skip their checks."""
+        self.births = 0
+        """How often a blob that had no value was given one."""
         self.listeners: list[Callable[[object], None]] = []
         self.seed, self.draws = secrets.randbits(63), 0
         """Random ops follow the seed and how many runs have drawn from it."""
@@ -118,6 +120,7 @@ class Store:
 
     def replace(self, blob: Blob, tensor: TensorType, device: Device, storage: Storage) -> None:
         """Give a blob new storage, which holds its value."""
+        self.births += blob.key is None
         blob.clear()
         blob.type, blob.key = (
             (tensor if type(tensor) is TensorType else TensorType(*tensor.key)),
@@ -200,6 +203,7 @@ class Store:
     def _feed_anything(self, blob: Blob, value: Any) -> None:
         array, encoding = _normalized(blob.name, value)
         if isinstance(array, bytes) or array.dtype == object:
+            self.births += blob.key is None
             blob.clear()
             blob.key, blob.host, self.generation = "object", array, object()
             return

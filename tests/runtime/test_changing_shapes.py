@@ -232,3 +232,14 @@ def test_a_list_of_inputs_follows_the_declared_order(filled):
     net.AddExternalInput("a", "b")
     net.AddExternalOutput(net.Sub(["b", "a"], "y"))
     assert workspace.Predictor(init, net).run([np.float32([1]), np.float32([10])])[0] == 9
+
+
+def test_a_dropped_blob_goes_again_after_it_was_fed():
+    net = core.Net("drop")
+    net.Exp(net.Relu("x", "inner"), "y")
+    workspace.FeedBlob("x", noise(3))
+    workspace.CreateNet(net, outputs=["y"])
+    for _ in range(3):
+        workspace.FeedBlob("inner", noise(3))
+        workspace.RunNet(net, 2)
+        assert not workspace.HasBlob("inner")
