@@ -145,6 +145,8 @@ class Diagnosis:
         results, pending = set(net.results), [each._write for each in bad]
         if any(each._write._is_nested or each.dtype in COMPACT for each in bad):
             return True
+        if any(each._write.op is None and each.latest.nans for each in bad):
+            return True
         while pending:
             if (write := pending.pop()) in results:
                 return True

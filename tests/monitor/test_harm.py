@@ -228,3 +228,16 @@ def test_a_planted_fault_is_the_only_one_in_a_random_net(drawn, planted):
     found = [(each.op_type, each.blob) for each in faults(net)]
     assert found == [(planted, f"v{place}")] * bool(planted)
     assert stopped_at(net) == (planted and f"v{place}")
+
+
+@pytest.mark.parametrize("bad, blamed", [("w", ["w"]), ("x", [])])
+def test_a_nan_that_a_guard_hides_is_a_fault_if_it_spread_and_matters(bad, blamed):
+    net = core.Net("guarded")
+    weights = net.Softmax(net.MatMul(["x", "w"]))
+    kept = net.Where([net.IsNaN(weights), "zero", weights])
+    net.AddExternalOutput(net.Slice(kept, "y", starts=[0, 0], ends=[2, -1]))
+    blobs = {"x": np.ones((3, 4), "f"), "w": np.ones((4, 5), "f"), "zero": np.float32([0])}
+    blobs[bad][2, 1] = np.nan  # in x, that is a row of padding
+    for name, value in blobs.items():
+        workspace.FeedBlob(name, value)
+    assert [each.blob for each in diagnose(net) if each.is_fault] == blamed

@@ -238,6 +238,7 @@ class Trace:
                 source.harms = source.harms or source.write
         elif replayed:
             self._find_decisions(step, arriving, made)
+            self._find_spreading(step, arriving, made)
         for write, mask in own.items():
             self._add_sources(write, mask, step, exact[write])
         for write in step.writes:
@@ -304,6 +305,23 @@ class Trace:
                     if write in a and write in b and not _equal(a[write], b[write]):
                         other = b[write] if _equal(a[write], made[write]) else a[write]
                         self._shadows.setdefault(write, {})[source] = other
+
+    def _find_spreading(self, step: Step, arriving: list[Source], made: Values) -> None:
+        """A stray NaN in a blob that is given marks no missing value once it has spread to others.
+
+        A guard further on may then hide it, and the result is finite but wrong.
+        """
+        for source in arriving:
+            is_stray = (
+                source.write.op is None and source.kind == "nan" and source.count < source.size
+            )
+            if not is_stray or any(source in self._shadows.get(each, ()) for each in step.reads):
+                continue
+            for write in made:
+                if np.count_nonzero(self._taints.get(write, {}).get(source, 0)) > source.count:
+                    mended = self._with_mended(step, [source], lambda _: _ORDINARY_VALUES[0])
+                    if write in mended:
+                        self._shadows.setdefault(write, {})[source] = mended[write]
 
     def _follow_shadows(self, step: Step, made: Values) -> None:
         shadows = {write: self._shadows[write] for write in step.reads if write in self._shadows}
