@@ -21,8 +21,12 @@ def _attend(
     node: Node, q: str, k: str, v: str, mask: str, bias: str, starts: str = "", **args: Any
 ) -> None:
     """Write the first output, with the heads joined again."""
-    optional = zip((mask, bias, starts), (INT32, node.dtype(), INT64), strict=True)
-    inputs = [q, k, v, *(name or node.constant([], dtype) for name, dtype in optional)]
+    inputs = [
+        *(q, k, v),
+        mask or node.constant([], INT32),
+        bias or node.constant([], node.dtype()),
+        starts or node.constant([], INT64),
+    ]
     y = node.step("ScaledDotProductAttention", *inputs, scale=node["scale"] or None, **args)
     steps = node.step("Transpose", y, axes=_SWAP_HEADS_AND_STEPS)
     node.emit("OnnxReshape", [steps, node.constant([0, 0, -1], INT64)], node.outputs[:1])
