@@ -59,11 +59,6 @@ def ordered_axes(axes: Sequence[int], rank: int) -> list[int]:
     return [axis % rank for axis in axes]
 
 
-def along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
-    """`values` shaped to broadcast from `axis` on, in a tensor of this rank."""
-    return values.reshape(values.shape + (1,) * (rank - axis - values.ndim))
-
-
 def int64(*values: int) -> np.ndarray:
     """Such an input, for samples."""
     return np.array(values, np.int64)

@@ -102,7 +102,7 @@ class Windowed(Operator):
         strides, dilations = (self.per_axis(name, (1,) * rank) for name in ("stride", "dilation"))
         pads = self.per_axis("pad", (0,) * 2 * rank)
         require(min(kernel) > 0, f"the kernel must be at least 1 on each axis, not {list(kernel)}")
-        require(min(size) > 0, "X has an empty spatial axis")
+        require(all(size), "X has an empty spatial axis")
         require(
             self.legacy_pad in (0, CAFFE_POOLING) or not any(pads),
             "legacy_pad leaves no room for pads",

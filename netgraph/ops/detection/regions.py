@@ -78,7 +78,7 @@ class RegionPooling(Operator):
         axis = height_axis(x, order)
         common_dtype([x, rois])
         require_regions(rois, x.shape[0])
-        require(min(x.shape[axis : axis + 2]) > 0 or not rois.size, "the images have no pixels")
+        require(all(x.shape[axis : axis + 2]) or not rois.size, "the images have no pixels")
         return x.like(self._pooled_shape(x, rois, order))
 
     @staticmethod

@@ -22,7 +22,7 @@ class Fill(Operator):
     in_place = [(0, 0)]
 
     def __post_init__(self) -> None:
-        if min((*self.shape, *self.extra_shape), default=0) < 0:
+        if any(n < 0 for n in (*self.shape, *self.extra_shape)):
             raise NetError(f"a shape cannot be negative: {[*self.shape, *self.extra_shape]}")
 
     def output_shape(self, inputs: Sequence[Any]) -> Shape:
@@ -36,7 +36,7 @@ class Fill(Operator):
         if not self.input_as_shape:
             return like.shape + self.extra_shape
         given = integer_list("the shape", like, MAX_RANK)
-        require(min(given, default=0) >= 0, f"a shape cannot be negative: {given}")
+        require(all(n >= 0 for n in given), f"a shape cannot be negative: {given}")
         return (*given, *self.extra_shape)
 
     def output_dtype(self, inputs: Sequence[Any]) -> np.dtype:

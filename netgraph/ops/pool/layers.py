@@ -1,6 +1,5 @@
 """MaxPool, AveragePool and their gradients, as nets name them."""
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
@@ -9,14 +8,14 @@ import numpy as np
 
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
-from netgraph.ir.expr import where
+from netgraph.ir.expr import cast, maximum, minimum, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import Shape, TensorType, common_dtype, require, require_shape
+from netgraph.ir.types import INT64, Shape, TensorType, common_dtype, require, require_shape
 from netgraph.ir.window import Window, tap_slices
-from netgraph.ops.windows import Windowed
-from netgraph.primitives import elementwise, reduce, reshape
+from netgraph.ops.windows import SAME, SAME_LOWER, Windowed
+from netgraph.primitives import elementwise, iota, reduce, reshape
 from netgraph.primitives.pooling import Pooling, PoolingGradient
 
 
@@ -28,19 +27,18 @@ class _Pool(Windowed):
     global_pooling: bool = False
     count_include_pad: bool = False
     ceil_mode: bool = False
-    is_max: ClassVar[bool]
+    is_max: ClassVar[bool] = False
+    averages: ClassVar[bool] = False
+    """With neither, a window gives its sum."""
 
     def window_of(self, x: Any) -> Window:
         size = self.parts(x)[1]
         if self.global_pooling:
-            require(min(size) > 0, "X has an empty spatial axis")
+            require(all(size), "X has an empty spatial axis")
             ones = (1,) * len(size)
             return Window(size, ones, ones, (0,) * len(size), ones)
         window = self.window(size, self.per_axis("kernel", (0,) * len(size)), self.ceil_mode)
-        require(
-            all(each.all() for each in _tap_counts(window, size)),
-            "a window holds nothing but padding",
-        )
+        require(all(map(_always_meets_x, size, *window)), "a window holds nothing but padding")
         return window
 
     def output_type(self, x: TensorType) -> TensorType:
@@ -49,39 +47,72 @@ class _Pool(Windowed):
             self.image_shape(batch, self.window_of(x).output, channels), common_dtype([x])
         )
 
-    def divisors(self, size: Shape, window: Window) -> np.ndarray:
-        """What each window's sum is divided by, to broadcast against a channels-last Y."""
-        if self.count_include_pad and not self.ceil_mode:
-            return np.array(window.taps)
-        if (
-            self.count_include_pad
-        ):  # the declared padding counts, and what rounding up adds does not
-            pads = self.per_axis("pad", (0,) * 2 * len(size))
-            size = tuple(n + pads[axis] + pads[len(size) + axis] for axis, n in enumerate(size))
-            window = window._replace(before=(0,) * len(size))
-        counts = functools.reduce(np.multiply.outer, _tap_counts(window, size))
-        return np.array(counts.flat[0]) if counts.min() == counts.max() else counts[..., None]
+    def _counted_pads(self, size: Shape, window: Window) -> Shape | None:
+        """The padding that counts in a mean, before and then after. None if every tap counts."""
+        none = (0,) * 2 * len(size)
+        if window.stays_inside(size):
+            return None
+        if not self.count_include_pad:
+            return none
+        # What rounding up adds to the declared padding never counts.
+        rounds_up = self.ceil_mode and self.legacy_pad not in (SAME, SAME_LOWER)
+        return self.per_axis("pad", none) if rounds_up else None
 
     def averaged(self, graph: Graph, sums: Value, size: Shape, window: Window) -> Value:
-        return elementwise(
-            graph,
-            lambda s, share: s * share,
-            sums,
-            graph.constant(1 / self.divisors(size, window), sums.dtype),
-        )
+        """Each window's sum, channels last, over the number of its taps that count."""
+        if not self.averages:
+            return sums
+        if (pads := self._counted_pads(size, window)) is None:
+            shares = graph.constant(1 / window.taps, sums.dtype)
+        else:
+            counts, rank = graph.constant(1, INT64), len(size)
+            for axis, (kernel, stride, dilation, before, outputs) in enumerate(
+                zip(*window, strict=True)
+            ):
+                low, extent = pads[axis], pads[axis] + size[axis] + pads[rank + axis]
+                numbers = extent, kernel, stride, dilation, before - low
+                places = iota(graph, outputs, rank - axis)
+                constants = (graph.constant(n, INT64) for n in numbers)
+                counts = elementwise(graph, _times_taps_inside, counts, places, *constants)
+            shares = elementwise(graph, lambda count: 1 / cast(count, sums.dtype), counts)
+        return elementwise(graph, lambda s, share: s * share, sums, shares)
+
+    def reference_means(self, sums: np.ndarray, size: Shape, window: Window) -> np.ndarray:
+        if not self.averages:
+            return sums
+        if self.global_pooling or (self.count_include_pad and not self.ceil_mode):
+            return sums / window.taps
+        counted = np.zeros((1, *window.output, 1), sums.dtype)
+        if self.count_include_pad:
+            if self.legacy_pad in (SAME, SAME_LOWER):
+                return sums / window.taps
+            size = tuple(
+                size + np.reshape(self.per_axis("pad", (0,) * 2 * len(size)), (2, -1)).sum(0)
+            )
+            window = window._replace(before=(0,) * len(size))
+        for _, outputs, _ in tap_slices(size, window):
+            counted[outputs] += 1
+        return sums / counted
 
 
-def _tap_counts(window: Window, size: Shape) -> list[np.ndarray]:
-    """For each axis, how many of each output's taps are not padding."""
-    counts = []
-    for extent, (kernel, stride, dilation, before, outputs) in zip(
-        size, zip(*window, strict=True), strict=True
-    ):
-        origins = np.arange(outputs) * stride - before
-        first = np.maximum(-(origins // dilation), 0)
-        end = np.minimum(-((origins - extent) // dilation), kernel)
-        counts.append(np.maximum(end - first, 0))
-    return counts
+def _always_meets_x(
+    extent: int, kernel: int, stride: int, dilation: int, before: int, outputs: int
+) -> bool:
+    """Whether each window on an axis has a tap that is not padding."""
+    if before > (kernel - 1) * dilation or (outputs - 1) * stride - before >= extent:
+        return False
+    # Only an axis that is shorter than the dilation can lie between two taps.
+    return extent >= dilation or all(
+        (at * stride - before) % dilation < extent for at in range(min(outputs, dilation))
+    )
+
+
+def _times_taps_inside(
+    count: Any, output: Any, extent: Any, kernel: Any, stride: Any, dilation: Any, before: Any
+) -> Any:
+    origin = output * stride - before
+    first = (maximum(-origin, 0) + dilation - 1) / dilation
+    return count * (minimum((extent - origin + dilation - 1) / dilation, kernel) - first)
 
 
 class _Forward(_Pool):
@@ -95,16 +126,14 @@ class _Forward(_Pool):
             y = reduce(graph, fold, range(1, x.ndim - 1), x)  # type: ignore[arg-type]
         else:
             y = graph.apply(Pooling(fold=fold, window=window), x)  # type: ignore[arg-type]
-        return [self.from_last(graph, y if self.is_max else self.averaged(graph, y, size, window))]
+        return [self.from_last(graph, self.averaged(graph, y, size, window))]
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         window, x = self.window_of(x), self.array_to_last(x)
         y = np.full((len(x), *window.output, x.shape[-1]), -math.inf if self.is_max else 0, x.dtype)
         for _, outputs, inputs in tap_slices(x.shape[1:-1], window):
             y[outputs] = (np.maximum if self.is_max else np.add)(y[outputs], x[inputs])
-        return self.array_from_last(
-            y if self.is_max else y / self.divisors(x.shape[1:-1], window).astype(x.dtype)
-        )
+        return self.array_from_last(self.reference_means(y, x.shape[1:-1], window))
 
     def gradient(self, back: Backward) -> None:
         back.add(
@@ -161,7 +190,7 @@ class AveragePool(_Forward):
     Sizes are given as for MaxPool.
     """
 
-    is_max = False
+    averages = True
 
 
 class _Backward(_Pool):
@@ -177,8 +206,7 @@ class _Backward(_Pool):
         window = self.window_of(inputs[0])
         x, y, dy = (self.to_last(graph, each) for each in inputs)
         size = x.shape[1:-1]
-        if not self.is_max:
-            dy = self.averaged(graph, dy, size, window)
+        dy = self.averaged(graph, dy, size, window)
         tiling = tuple(k * o for k, o in zip(window.kernel, window.output, strict=True))
         if (
             tiling == size == window.reach
@@ -211,7 +239,7 @@ class _Backward(_Pool):
     def reference(self, x: np.ndarray, y: np.ndarray, dy: np.ndarray) -> np.ndarray:
         window = self.window_of(x)
         x, y, dy = map(self.array_to_last, (x, y, dy))
-        dx, dy = np.zeros_like(x), dy if self.is_max else dy / self.divisors(x.shape[1:-1], window)
+        dx, dy = np.zeros_like(x), self.reference_means(dy, x.shape[1:-1], window)
         for _, outputs, inputs in tap_slices(x.shape[1:-1], window):
             dx[inputs] += (
                 np.where(x[inputs] == y[outputs], dy[outputs], 0) if self.is_max else dy[outputs]
@@ -238,4 +266,4 @@ class MaxPoolGradient(_Backward):
 class AveragePoolGradient(_Backward):
     """dX = the sum, over the windows that hold it, of dY over the window's divisor."""
 
-    is_max = False
+    averages = True

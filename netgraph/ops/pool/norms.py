@@ -12,8 +12,7 @@ from netgraph.ir.expr import where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import argument_fields, register
-from netgraph.ir.types import Shape, require
-from netgraph.ir.window import Window
+from netgraph.ir.types import require
 from netgraph.ops.elementwise.arithmetic import power
 from netgraph.ops.elementwise.unary import sign
 from netgraph.ops.pool.layers import AveragePool, AveragePoolGradient
@@ -21,19 +20,12 @@ from netgraph.ops.sample_tensors import floats
 from netgraph.primitives import elementwise
 
 
-class _Sums:
-    """Makes an average a sum."""
-
-    def divisors(self, size: Shape, window: Window) -> np.ndarray:
-        return np.array(1)
+class _SumPool(AveragePool):
+    averages = False
 
 
-class _SumPool(_Sums, AveragePool):
-    pass
-
-
-class _SumPoolGradient(_Sums, AveragePoolGradient):
-    pass
+class _SumPoolGradient(AveragePoolGradient):
+    averages = False
 
 
 class _Norm(Operator):

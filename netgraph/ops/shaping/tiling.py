@@ -134,7 +134,7 @@ class OnnxTile(ExportedAsIs):
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         x, repeats = inputs[0], optional_integers("repeats", inputs[1])
         require(
-            len(repeats) == x.ndim and min(repeats, default=0) >= 0,
+            len(repeats) == x.ndim and all(n >= 0 for n in repeats),
             f"repeats must hold a count for each of {x.ndim} axes, not {repeats}",
         )
         return [x.like(n * count for n, count in zip(x.shape, repeats, strict=True))]
@@ -164,7 +164,7 @@ class Expand(Operator):
     @staticmethod
     def _shape(x: Any, given: Any) -> Shape:
         shape = integer_list("the shape", given, MAX_RANK)
-        require(min(shape, default=0) >= -1, f"the shape {shape} has a negative extent")
+        require(all(n >= -1 for n in shape), f"the shape {shape} has a negative extent")
         return broadcast_shapes(x.shape, [abs(extent) for extent in shape])
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:

@@ -40,7 +40,11 @@ class _BlockShuffle(ExportedAsIs):
         (x,) = inputs
         require(x.ndim == 4, "X must have the axes N, C, H, W")
         split, _, merged = self.steps(x.shape)
-        require(math.prod(split) == x.size, f"X does not divide into blocks of {self.blocksize}")
+        divides = math.prod(split[1:]) == math.prod(x.shape[1:])
+        require(
+            divides,
+            f"X does not divide into blocks of {self.blocksize}",
+        )
         return [x.like(merged)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -63,7 +63,9 @@ class _Transposing(Convolving):
         window, first = self._growth(kernel)
         sides = zip(size, first, window.strides, strict=True)
         grown = tuple((n - 1) * stride + one for n, one, stride in sides)
-        require(min(*size, *grown) > 0, "X, or Y after its pads are cut off, has no pixels")
+        require(
+            all(n > 0 for n in (*size, *grown)), "X, or Y after its pads are cut off, has no pixels"
+        )
         y = TensorType(self.image_shape(batch, grown, filters * self.group), common_dtype([x, w]))
         self.window_of(y, w)
         return y

@@ -1,7 +1,7 @@
 """Resampling along any axes. Each axis in turn is a gather and a weighted sum."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,13 +9,16 @@ import numpy as np
 from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
-from netgraph.ir.expr import cast, maximum, minimum, round_even, where
+from netgraph.ir.expr import cast, ceil, floor, maximum, minimum, round_even, where
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
+from netgraph.ir.sizes import estimate, known_equal
 from netgraph.ir.types import (
     FLOAT32,
+    FLOAT64,
     FLOATS,
+    INT64,
     NUMBERS,
     Shape,
     TensorType,
@@ -27,16 +30,16 @@ from netgraph.ir.types import (
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
 from netgraph.ops.extents import with_extent
 from netgraph.ops.shaping.gathering import add_back, take
-from netgraph.ops.small_inputs import along, int64, optional_integers, ordered_axes
+from netgraph.ops.small_inputs import int64, optional_integers, ordered_axes
 from netgraph.ops.vision import resize_reference
-from netgraph.ops.vision.resampling import matrix_along
-from netgraph.primitives import broadcast, elementwise, reduce, reshape
+from netgraph.ops.vision.resampling import matrix_along, pick_pixels, scaled
+from netgraph.primitives import broadcast, elementwise, iota, reduce, reshape
 
 _ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+    "round_prefer_floor": lambda x: ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: floor(x + 0.5),
+    "floor": floor,
+    "ceil": ceil,
 }
 _LARGEST_SCALE = 2.0**60  # any extent times this is finite in float32
 _SNAP = 1e-6
@@ -51,14 +54,25 @@ class _Axis(NamedTuple):
     start: float
     end: float
 
+    @property
+    def stays(self) -> bool:
+        return known_equal(self.scale, 1) and (self.new, self.start, self.end) == (self.old, 0, 1)
+
 
 class _Taps(NamedTuple):
-    """`sources` and `weights` are [tap, output]. `outside` marks the outputs to extrapolate."""
+    """What an axis's outputs are made from. All but `sources` broadcast from that axis on."""
 
     axis: int
-    sources: np.ndarray
-    weights: np.ndarray
-    outside: np.ndarray
+    sources: Value
+    """[tap, output], or [output] in the mode nearest, which has no weights."""
+    weights: Value | None
+    outside: Value | None
+    """Marks the outputs to extrapolate, in the mode that crops."""
+
+
+def _weighted(value: Any, weight: Any) -> Any:
+    """An infinity that has no weight must not become a NaN."""
+    return where(weight == 0, 0, value * weight)
 
 
 class _Resizing(Operator):
@@ -94,18 +108,18 @@ class _Resizing(Operator):
             f"either scales or sizes must hold a number for each of {count} axes",
         )
         require(
-            all(0 < scale < _LARGEST_SCALE for scale in scales) and min(sizes, default=0) >= 0,
+            all(0 < scale < _LARGEST_SCALE for scale in scales) and all(n >= 0 for n in sizes),
             f"an axis cannot be resized to {scales or sizes}",
         )
         roi = roi if self._crops and roi else [0.0] * count + [1.0] * count
         require(len(roi) == 2 * count and all(map(math.isfinite, roi)), "roi must bound each axis")
         if scales:
-            sizes = [int(np.float32(n) * np.float32(s)) for n, s in zip(old, scales, strict=True)]
+            sizes = list(map(scaled, old, scales))
         else:
-            scales = [new / n if n else 1.0 for n, new in zip(old, sizes, strict=True)]
+            scales = [1.0 if n in (0, new) else new / n for n, new in zip(old, sizes, strict=True)]
             if self.keep_aspect_ratio_policy != "stretch":
                 choose = min if self.keep_aspect_ratio_policy == "not_larger" else max
-                scales = [choose(scales)] * count
+                scales = [float(choose(scales))] * count
                 sizes = [int(scales[0] * n + 0.5) for n in old]
         require(all(old) or not math.prod(sizes), "an empty axis cannot grow")
         return list(map(_Axis, axes, old, sizes, scales, roi[:count], roi[count:]))
@@ -116,53 +130,72 @@ class _Resizing(Operator):
         scale_values = scales.values().ravel().tolist() if scales.size else []
         return self._plan(x.shape, roi_values, scale_values, optional_integers("sizes", sizes))
 
-    def _coordinates(self, axis: _Axis) -> np.ndarray:
-        """Where each output lies on the input's axis."""
-        mode, at, last = self.coordinate_transformation_mode, np.arange(axis.new), axis.old - 1
+    def _line(self, axis: _Axis) -> tuple[float, float]:
+        """Where the first output lies on the input's axis, and how far apart the outputs are."""
+        mode, step, last = self.coordinate_transformation_mode, 1 / axis.scale, axis.old - 1
         if mode == "asymmetric":
-            return at / axis.scale
+            return 0.0, step
         if mode == "tf_half_pixel_for_nn":
-            return (at + 0.5) / axis.scale
-        if mode == "align_corners":
-            return at * (last / (axis.new - 1) if axis.new > 1 else 0.0)
-        if mode == "tf_crop_and_resize":
-            fraction = at / (axis.new - 1) if axis.new > 1 else at + 0.5
-            return (axis.start + fraction * (axis.end - axis.start)) * last
+            return step / 2, step
+        if mode in ("align_corners", "tf_crop_and_resize"):
+            if axis.new == 1:
+                return (axis.start + axis.end) / 2 * last if self._crops else 0.0, 0.0
+            return axis.start * last, (axis.end - axis.start) * last / (axis.new - 1)
         if mode == "pytorch_half_pixel" and axis.new == 1:
-            return np.zeros(1)
-        shift = (
-            axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) if "symmetric" in mode else 0
-        )
-        return shift + (at + 0.5) / axis.scale - 0.5
+            return 0.0, 0.0
+        shift = (axis.old - axis.new * step) / 2 if mode == "half_pixel_symmetric" else 0.0
+        return shift + step / 2 - 0.5, step
 
-    def _weight(self, distance: np.ndarray) -> np.ndarray:
+    def _coordinates(self, graph: Graph, axis: _Axis, trailing_axes: int) -> Value:
+        def coordinate(output: Any, first: Any, step: Any) -> Any:
+            at = first + cast(output, FLOAT64) * step
+            half = round_even(2 * at) / 2
+            return where(abs(at - half) < _SNAP, half, at)
+
+        line = (graph.constant(each, FLOAT64) for each in self._line(axis))
+        return elementwise(graph, coordinate, iota(graph, axis.new, trailing_axes), *line)
+
+    def _weight(self, d: Any) -> Any:
         if self.mode == "linear":
-            return np.maximum(1 - distance, 0)
-        a, d = self.cubic_coeff_a, distance
+            return maximum(1 - d, 0)
+        a = self.cubic_coeff_a
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
-        return np.select([d < 1, d < 2], [near, far])
+        return where(d < 1, near, where(d < 2, far, 0))
 
-    def _taps(self, plan: Sequence[_Axis]) -> Iterator[_Taps]:
+    def _taps_of(self, graph: Graph, axis: _Axis, rank: int, dtype: np.dtype) -> _Taps:
+        """Formulas of the extents, and no tables, so that one program serves many shapes."""
+
+        def inside(source: Any) -> Any:
+            return cast(where(source > 0, minimum(source, last), 0), INT64)
+
+        def is_outside(at: Any) -> Any:
+            return (at < 0) | (at > last)
+
+        def tap(at: Any, number: Any) -> Any:
+            source = floor(at) + cast(number, FLOAT64) + (1 - reach)
+            weight = self._weight(abs(source - at) * stretch)
+            if self.exclude_outside:
+                weight = where(is_outside(source), 0, weight)
+            return inside(source), weight
+
+        last, trailing_axes = axis.old - 1, rank - 1 - axis.position
+        at = self._coordinates(graph, axis, trailing_axes)
+        outside = elementwise(graph, is_outside, at) if self._crops else None
+        if self.mode == "nearest":
+            sources = elementwise(graph, lambda x: inside(_ROUNDINGS[self.nearest_mode](x)), at)
+            return _Taps(axis.position, reshape(graph, sources, [axis.new]), None, outside)
+        stretch = min(float(axis.scale), 1) if self.antialias else 1
+        reach = math.ceil((1 if self.mode == "linear" else 2) / stretch)
+        sources, raw = elementwise(graph, tap, at, iota(graph, 2 * reach, 1 + trailing_axes))
+        totals = reduce(graph, "sum", [0], raw)
+        weights = elementwise(graph, lambda w, t: cast(w / where(t == 0, 1, t), dtype), raw, totals)
+        return _Taps(axis.position, reshape(graph, sources, sources.shape[:2]), weights, outside)
+
+    def _taps(self, graph: Graph, plan: Sequence[_Axis], like: Value) -> list[_Taps]:
         """For the axes that change, those that shrink most first."""
-        for axis in sorted(plan, key=lambda axis: axis.scale):
-            if (axis.old, 1, 0, 1) == (axis.new, axis.scale, axis.start, axis.end):
-                continue
-            at = self._coordinates(axis)
-            halves = np.round(2 * at) / 2
-            at = np.where(abs(at - halves) < _SNAP, halves, at)
-            if self.mode == "nearest":
-                sources, weights = _ROUNDINGS[self.nearest_mode](at)[None], np.ones((1, axis.new))
-            else:
-                stretch = min(axis.scale, 1) if self.antialias else 1
-                reach = math.ceil((1 if self.mode == "linear" else 2) / stretch)
-                sources = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
-                weights = self._weight(abs(sources - at) * stretch)
-                if self.exclude_outside:
-                    weights[(sources < 0) | (sources >= axis.old)] = 0
-                totals = weights.sum(0)
-                weights /= np.where(totals == 0, 1, totals)
-            outside = ((at < 0) | (at > axis.old - 1)) & self._crops
-            yield _Taps(axis.position, sources.clip(0, axis.old - 1).astype(int), weights, outside)
+        changing = [axis for axis in plan if not axis.stays]
+        changing.sort(key=lambda axis: estimate(axis.scale))
+        return [self._taps_of(graph, axis, like.ndim, like.dtype) for axis in changing]
 
     def _shape(self, shape: Shape, plan: Sequence[_Axis]) -> list[int]:
         sizes = {axis.position: axis.new for axis in plan}
@@ -187,18 +220,13 @@ class Resize(_Resizing, ExportedAsIs):
         x, plan = inputs[0], self._planned(inputs)
         dtype, shape = x.dtype, self._shape(x.shape, plan)
         if not math.prod(shape):
-            return [graph.constant(np.empty(shape, dtype))]
+            return [broadcast(graph, graph.constant(0, dtype), shape)]
         if self.mode != "nearest" and dtype not in FLOATS:
             x = elementwise(graph, lambda v: cast(v, FLOAT32), x)
-        all_taps = list(self._taps(plan))
-        for taps in all_taps:
-            x = self._resampled(graph, x, taps)
-        for taps in all_taps:
-            if taps.outside.any():
-                outside = graph.constant(along(taps.outside, taps.axis, x.ndim))
-                x = elementwise(
-                    graph, lambda o, v: where(o, self.extrapolation_value, v), outside, x
-                )
+        all_taps = self._taps(graph, plan, x)
+        x = self._resampled(graph, x, all_taps)
+        for outside in (taps.outside for taps in all_taps if taps.outside):
+            x = elementwise(graph, lambda o, v: where(o, self.extrapolation_value, v), outside, x)
         if x.dtype != dtype:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
             x = elementwise(
@@ -206,17 +234,17 @@ class Resize(_Resizing, ExportedAsIs):
             )
         return [x]
 
-    def _resampled(self, graph: Graph, x: Value, taps: _Taps) -> Value:
-        axis = taps.axis
-        if self.mode == "nearest":
-            return take(graph, x, graph.constant(taps.sources[0]), axis)
-        picked = take(graph, x, graph.constant(taps.sources), axis)
-        weights = graph.constant(along(taps.weights, axis, picked.ndim), x.dtype)
-        # An infinity that has no weight must not become a NaN.
-        total = reduce(
-            graph, "sum", [axis], picked, weights, of=lambda v, w: where(w == 0, 0, v * w)
-        )
-        return reshape(graph, total, with_extent(total.shape, axis))
+    def _resampled(self, graph: Graph, x: Value, all_taps: Sequence[_Taps]) -> Value:
+        if self.mode == "nearest" and len(all_taps) == 2 and x.dtype in NUMBERS:
+            rows, columns = sorted(all_taps, key=lambda taps: taps.axis)
+            if columns.axis == rows.axis + 1:  # one pass, in the layout of the layers around it
+                return pick_pixels(graph, x, rows.axis, rows.sources, columns.sources)
+        for axis, sources, weights, _ in all_taps:
+            x = take(graph, x, sources, axis)
+            if weights:
+                total = reduce(graph, "sum", [axis], x, weights, of=_weighted)
+                x = reshape(graph, total, with_extent(total.shape, axis))
+        return x
 
     def reference(self, x: np.ndarray, *operands: np.ndarray) -> Any:
         y, lines = x, resize_reference.lines(self, x.shape, *operands)
@@ -280,11 +308,13 @@ class ResizeGradient(_Resizing):
         dy, x = inputs[:2]
         if not dy.size:
             return [broadcast(graph, graph.constant(0, dy.dtype), x.shape)]
-        for axis, sources, weights, outside in self._taps(self._planned(inputs[1:])):
-            spaced = reshape(graph, dy, with_extent(dy.shape, axis, 1, dy.shape[axis]))
-            shares = graph.constant(along(weights * ~outside, axis, spaced.ndim), dy.dtype)
-            terms = elementwise(graph, lambda v, w: where(w == 0, 0, v * w), spaced, shares)
-            dy = add_back(graph, terms, graph.constant(sources), axis, x.shape[axis])
+        for axis, sources, weights, outside in self._taps(graph, self._planned(inputs[1:]), dy):
+            if outside:
+                dy = elementwise(graph, lambda o, v: where(o, 0, v), outside, dy)
+            if weights:
+                spaced = reshape(graph, dy, with_extent(dy.shape, axis, 1, dy.shape[axis]))
+                dy = elementwise(graph, _weighted, spaced, weights)
+            dy = add_back(graph, dy, sources, axis, x.shape[axis])
         return [dy]
 
     def reference(self, dy: np.ndarray, x: np.ndarray, *operands: np.ndarray) -> Any:

@@ -13,7 +13,8 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import FLOATS, INT64, NUMBERS, Shape, TensorType, common_dtype, require
 from netgraph.ops.images import Order, height_axis, with_size
-from netgraph.ops.vision.resampling import Blend, PickPixels, Taps, adjoint
+from netgraph.ops.shaping.slicing import cut
+from netgraph.ops.vision.resampling import Blend, Taps, adjoint, pick_pixels
 from netgraph.primitives import reshape, transpose
 
 Mode = Literal["constant", "reflect", "edge"]
@@ -42,7 +43,7 @@ class _Padded(Operator):
 
     def _grown(self, size: Sequence[int], sign: int = 1) -> Shape:
         grown = tuple(n + sign * sum(pair) for n, pair in zip(size, self.margins, strict=True))
-        require(min(grown) >= 0, "the image is smaller than its padding")
+        require(all(n >= 0 for n in grown), "the image is smaller than its padding")
         return grown
 
     def _tables(self, size: Sequence[int], mode: Mode = "constant") -> list[np.ndarray]:
@@ -56,9 +57,8 @@ class _Padded(Operator):
         size = x.shape[axis : axis + 2]
         if self._grown(size) == size:
             return x
-        rows, columns = self._tables(size, mode)
-        pick = PickPixels(axis=axis, size=self._grown(size), rows=rows, columns=columns, fill=fill)
-        return graph.apply(pick, x)
+        rows, columns = (graph.constant(each, INT64) for each in self._tables(size, mode))
+        return pick_pixels(graph, x, axis, rows, columns, fill)
 
     def _widths(self, axis: int) -> list[tuple[int, int]]:
         return [(0, 0)] * axis + self.margins + [(0, 0)] * (2 - axis)
@@ -237,11 +237,10 @@ class BatchToSpace(_Blocks):
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         parts, whole = self._shapes(inputs[0].shape)
         y = reshape(graph, transpose(graph, reshape(graph, inputs[0], parts), _TO_SPACE), whole)
-        size = self._grown(whole[2:], -1)
-        if size == whole[2:]:
-            return [y]
-        rows, columns = (np.arange(n) + pair[0] for n, pair in zip(size, self.margins, strict=True))
-        return graph.add(PickPixels(axis=2, size=size, rows=rows, columns=columns), y)
+        kept = (
+            slice(low, n - high) for n, (low, high) in zip(whole[2:], self.margins, strict=True)
+        )
+        return [cut(graph, y, [slice(None), slice(None), *kept])]
 
     def reference(self, *inputs: Any) -> Any:
         (x,), block = inputs, self.block_size

@@ -1,4 +1,4 @@
-"""Primitives that fill each pixel from a table of source rows and a table of source columns."""
+"""Steps that fill each pixel from a table of source rows and a table of source columns."""
 
 import dataclasses
 import math
@@ -10,10 +10,21 @@ import numpy as np
 from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
+from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Relayout
 from netgraph.ir.types import Shape, TensorType
 from netgraph.ops.extents import with_extent
 from netgraph.ops.images import with_size
+
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+def scaled(extent: int, scale: Any) -> int:
+    """Rounded down from a product in float32, as Caffe2 and ONNX Runtime do: 10 * 0.7 is 7."""
+    times, over = np.float32(scale).as_integer_ratio()
+    if extent * times <= _EXACT_IN_FLOAT32:
+        return extent * times // over  # nothing is rounded, so a `Size` need not be pinned
+    return int(np.float32(int(extent)) * np.float32(scale))
 
 
 class Taps(NamedTuple):
@@ -25,7 +36,7 @@ class Taps(NamedTuple):
 
     @classmethod
     def picking(cls, sources: np.ndarray) -> "Taps":
-        """What `PickPixels` does with this table."""
+        """What `pick_pixels` does with this table."""
         (targets,) = np.nonzero(sources >= 0)
         return cls(targets, sources[targets], np.ones(len(targets)))
 
@@ -84,21 +95,24 @@ def _pick_row(row: int, x: Any, y: Any, rows: Any, columns: Any, fill: Any, f: _
                 y[write + channel] = fill[0]
 
 
-class PickPixels(_Resampling):
-    """`Y[i, j] = X[rows[i], columns[j]]`, or `fill` where either of those is negative."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    fill: float = 0.0
+class _PickPixels(_Resampling):
+    fill: float
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        (x,), (y,) = inputs, outputs
+        (x, *tables), (y,) = inputs, outputs
         outer, (height, width, *inner) = x.shape[: self.axis], x.shape[self.axis :]
         frame = _Frame._make([height, width, *self.size, math.prod(inner)])
         count = math.prod(outer) * frame.new_height
-        tables = self.rows.astype(np.int64), self.columns.astype(np.int64)
         fill = np.array([expr.constant(self.fill, x.dtype).detail])
         emit.for_each(_pick_row, count, x, y, *tables, fill, frame, cost=0.5 * y.size / count)
+
+
+def pick_pixels(
+    graph: Graph, x: Value, axis: int, rows: Value, columns: Value, fill: float = 0.0
+) -> Value:
+    """`Y[i, j] = X[rows[i], columns[j]]`, or `fill` where either of those int64s is negative."""
+    pick = _PickPixels(axis=axis, size=(rows.size, columns.size), fill=fill)
+    return graph.apply(pick, x, rows, columns)
 
 
 def _blend_line(line: int, x: Any, y: Any, taps: Any, extent: int, new_extent: int) -> None:

@@ -28,7 +28,7 @@ def _coordinate(op: Any, at: int, old: int, new: int, scale: Fraction, roi: Any)
             return Fraction(at * (old - 1), max(new - 1, 1))
         case "asymmetric":
             return at / scale
-        case "tf_half_pixel_for_nn":
+        case "tf_half_pixel_for_nn" if scale != 1:  # as in ONNX Runtime, other axes stay
             return centred + _HALF
         case "tf_crop_and_resize":
             share = Fraction(at, new - 1) if new > 1 else _HALF

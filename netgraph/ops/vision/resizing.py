@@ -9,6 +9,7 @@ import numpy as np
 from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
+from netgraph.ir.expr import cast, minimum
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
@@ -26,12 +27,8 @@ from netgraph.ir.types import (
 )
 from netgraph.ops.images import Order, height_axis, with_size
 from netgraph.ops.small_inputs import contents
-from netgraph.ops.vision.resampling import Blend, PickPixels, Taps, adjoint, matrix_along
-
-
-def _scaled(extent: int, scale: np.float32) -> int:
-    # In float32, as Caffe2 does it: 10 * 0.7 is then 7, not 6.
-    return int(np.float32(extent) * scale)
+from netgraph.ops.vision.resampling import Blend, Taps, adjoint, matrix_along, pick_pixels, scaled
+from netgraph.primitives import elementwise, iota
 
 
 class _Resize(Operator):
@@ -65,7 +62,7 @@ class _Resize(Operator):
 
     def _resized(self, x: TensorType, given: Sequence[Any]) -> Shape:
         axis, sides = self._sides(x, given)
-        return with_size(x.shape, axis, [_scaled(*side) for side in sides])
+        return with_size(x.shape, axis, [scaled(*side) for side in sides])
 
     def reference(self, *inputs: Any) -> Any:
         x, (axis, sides) = inputs[0], self._sides(inputs[0], inputs[1:])
@@ -126,11 +123,11 @@ class _ResizeGradient(_Resize):
 
 class _Nearest(_Resize):
     def _taps(self, extent: int, scale: np.float32) -> Taps:
-        positions = np.arange(_scaled(extent, scale), dtype=FLOAT32) / scale
+        positions = np.arange(scaled(extent, scale), dtype=FLOAT32) / scale
         return Taps.picking(np.minimum(positions.astype(INT64), extent - 1))
 
     def _resize_rows(self, x: np.ndarray, scale: np.float32) -> np.ndarray:
-        positions = range(_scaled(len(x), scale))
+        positions = range(scaled(len(x), scale))
         return x[[min(int(np.float32(at) / scale), len(x) - 1) for at in positions]]
 
 
@@ -147,9 +144,14 @@ class ResizeNearest(_Nearest):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         axis, sides = self._sides(inputs[0], inputs[1:])
-        rows, columns = (self._taps(*side).sources for side in sides)
-        size = len(rows), len(columns)
-        return graph.add(PickPixels(axis=axis, size=size, rows=rows, columns=columns), inputs[0])
+        rows, columns = (self._sources(graph, *side) for side in sides)
+        return [pick_pixels(graph, inputs[0], axis, rows, columns)]
+
+    def _sources(self, graph: Graph, extent: int, scale: np.float32) -> Value:
+        def source(at: Any) -> Any:
+            return minimum(cast(cast(at, FLOAT32) / scale, INT64), extent - 1)
+
+        return elementwise(graph, source, iota(graph, scaled(extent, scale)))
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         scales: Any = self._scales(self._onnx_scales(onnx, inputs))
@@ -165,7 +167,7 @@ class ResizeNearestGradient(_ResizeGradient, _Nearest):
 
 class _Bilinear(_Resize):
     def _taps(self, extent: int, scale: np.float32) -> Taps:
-        positions = np.linspace(0, extent - 1, _scaled(extent, scale))
+        positions = np.linspace(0, extent - 1, scaled(extent, scale))
         low = positions.astype(INT64)
         return Taps(
             np.tile(np.arange(len(positions)), 2),
@@ -174,7 +176,7 @@ class _Bilinear(_Resize):
         )
 
     def _resize_rows(self, x: np.ndarray, scale: np.float32) -> np.ndarray:
-        positions = np.linspace(0, len(x) - 1, _scaled(len(x), scale))
+        positions = np.linspace(0, len(x) - 1, scaled(len(x), scale))
         hats = np.maximum(0, 1 - abs(positions[:, None] - np.arange(len(x))))
         return matrix_along(hats, x, 0)
 
@@ -193,12 +195,12 @@ class UpsampleBilinear(_Bilinear):
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         axis, sides = self._sides(inputs[0], inputs[1:])
         rows, columns = (self._taps(*side) for side in sides)
-        size = tuple(_scaled(*side) for side in sides)
+        size = tuple(scaled(*side) for side in sides)
         return graph.add(Blend(axis=axis, size=size, rows=rows, columns=columns), inputs[0])
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         axis, sides = self._sides(onnx.type_of(inputs[0]), self._onnx_scales(onnx, inputs))
-        size = onnx.constant([_scaled(*side) for side in sides], INT64)
+        size = onnx.constant([scaled(*side) for side in sides], INT64)
         modes = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
         return [onnx.node("Resize", inputs[0], "", "", size, axes=[axis, axis + 1], **modes)]
 

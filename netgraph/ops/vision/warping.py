@@ -114,7 +114,7 @@ class GridSample(ExportedAsIs):
         x, grid = inputs
         require(x.ndim == grid.ndim >= 3, "X and the grid must have one rank, of at least 3")
         require_shape("the grid", grid, (x.shape[0], *grid.shape[1:-1], x.ndim - 2))
-        require(min(x.shape[2:]) > 0, "X has an empty spatial axis")
+        require(all(x.shape[2:]), "X has an empty spatial axis")
         return [TensorType(x.shape[:2] + grid.shape[1:-1], common_dtype(inputs))]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
