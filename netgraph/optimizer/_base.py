@@ -115,6 +115,20 @@ class Optimizer:
         self._aux_params.local.append(blob)
         return blob
 
+    def _row_state(self, init_net: Net, param: BlobReference, suffix: str, **fill: Any) -> Any:
+        """A number for each row of the parameter."""
+        shape = init_net.Shape(param, param + "_shape")
+        rows = init_net.Slice(shape, param + "_numrows", starts=[0], ends=[1])
+        blob = init_net.ConstantFill(rows, param + suffix, input_as_shape=1, **fill)
+        self._aux_params.local.append(blob)
+        return blob
+
+    def _one_number(self, init_net: Net, param: BlobReference, suffix: str, start: float) -> Any:
+        """A number for the whole parameter."""
+        blob = init_net.ConstantFill([], param + suffix, shape=[1], value=float(start))
+        self._aux_params.local.append(blob)
+        return blob
+
     def _share(self, blob: BlobReference) -> BlobReference:
         if blob not in self._aux_params.shared:
             self._aux_params.shared.append(blob)

@@ -21,6 +21,7 @@ from netgraph.optimizer._optimizers import (
     MultiPrecisionSgdOptimizer,
     RmsPropOptimizer,
     SgdOptimizer,
+    StormOptimizer,
     WeightDecayBuilder,
     WngradOptimizer,
 )
@@ -215,6 +216,19 @@ def build_wngrad(
 ) -> WngradOptimizer:
     """As `build_adagrad`, with `WngradOptimizer`."""
     optimizer = WngradOptimizer(base_learning_rate, **kwargs)
+    return _build(model, optimizer, max_gradient_norm, allow_lr_injection, parameters)
+
+
+def build_storm(
+    model: ModelHelper,
+    base_learning_rate: float,
+    parameters: Iterable[Any] | None = None,
+    max_gradient_norm: float | None = None,
+    allow_lr_injection: bool = False,
+    **kwargs: Any,
+) -> StormOptimizer:
+    """As `build_adagrad`, with `StormOptimizer`."""
+    optimizer = StormOptimizer(base_learning_rate, **kwargs)
     return _build(model, optimizer, max_gradient_norm, allow_lr_injection, parameters)
 
 

@@ -137,7 +137,7 @@ class _Adaptive(Optimizer):
         if isinstance(info.grad, GradientSlice):
             gradient = list(self.dedup(net, self.sparse_dedup_aggregator, info.grad))
             op_type = op_type if "Sparse" in op_type else f"Sparse{op_type}"
-        floats = {name: float(value) for name, value in arguments.items()}
+        floats = {key: v if isinstance(v, bool) else float(v) for key, v in arguments.items()}
         updated = [info.blob, *state]
         getattr(net, op_type)([*updated, *gradient, *after], updated, **floats)
 
@@ -180,11 +180,7 @@ class AdagradOptimizer(_Adaptive):
         if self.weight_decay and len(param_info.shape or ()) != 1:
             arguments["weight_decay"] = self.weight_decay
         if sparse and self.rowWise:
-            shape = param_init_net.Shape(param, param + "_shape")
-            rows = param_init_net.Slice(shape, param + "_numrows", starts=[0], ends=[1])
-            sums = param + "_avg_squared_sum"
-            param_init_net.ConstantFill(rows, sums, input_as_shape=1, value=0.0)
-            self._aux_params.local.append(sums)
+            sums = self._row_state(param_init_net, param, "_avg_squared_sum", value=0.0)
             self._update(net, "RowWiseSparseAdagrad", param_info, [sums], rate, **arguments)
         else:
             sums = self._state(param_init_net, param, "_squared_sum")
@@ -192,7 +188,11 @@ class AdagradOptimizer(_Adaptive):
 
 
 class AdamOptimizer(_Adaptive):
-    """Steps of `alpha * mean(g) / (sqrt(mean(g ** 2)) + epsilon)`, on corrected moving means."""
+    """Steps of `alpha * mean(g) / (sqrt(mean(g ** 2)) + epsilon)`, on corrected moving means.
+
+    As in Caffe2, two options change only the updates from sparse gradients. `enableRAdam` rectifies
+    the first steps, and `use_smart_decay` makes up for the steps that a row has missed.
+    """
 
     def __init__(
         self,
@@ -204,20 +204,32 @@ class AdamOptimizer(_Adaptive):
         *,
         sparse_dedup_aggregator: str | None = None,
         engine: str = "",
+        enableRAdam: bool = False,
+        use_smart_decay: bool = False,
         **kwargs: Any,
     ) -> None:
-        for variant in ("rowWise", "use_lr_adaption", "enableRAdam", "use_smart_decay"):
+        if enableRAdam and use_smart_decay:
+            raise NetError("AdamOptimizer takes enableRAdam or use_smart_decay, not both.")
+        for variant in ("rowWise", "use_lr_adaption"):
             if kwargs.pop(variant, False):
                 raise NetError(f"AdamOptimizer does not support {variant}.")
         super().__init__(alpha, policy, sparse_dedup_aggregator, kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.enableRAdam, self.use_smart_decay = enableRAdam, use_smart_decay
 
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        param, sparse = param_info.blob, isinstance(param_info.grad, GradientSlice)
         rate, iteration = self._schedule(net, param_init_net)
         suffixes = "_first_moment", "_second_moment"
-        moments = [self._state(param_init_net, param_info.blob, suffix) for suffix in suffixes]
+        op_type, state = "Adam", [self._state(param_init_net, param, each) for each in suffixes]
         arguments = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
-        self._update(net, "Adam", param_info, moments, rate, self._share(iteration), **arguments)
+        if self.use_smart_decay:  # Caffe2's checkpoints have this blob for dense gradients too
+            seen = self._row_state(param_init_net, param, "_last_seen", dtype=DataType.INT64)
+            if sparse:
+                op_type, state = "SmartDecaySparseAdam", [*state, seen]
+        if self.enableRAdam and sparse:
+            arguments["enableRAdam"] = True
+        self._update(net, op_type, param_info, state, rate, self._share(iteration), **arguments)
 
 
 class DecayAdagradOptimizer(_Adaptive):
@@ -277,8 +289,7 @@ class WngradOptimizer(_Adaptive):
     def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
         param, grad, init = param_info.blob, param_info.grad, param_init_net
         rate = self._with_lars(net, init, param_info, self._schedule(net, init)[0], self.lars)
-        b = init.ConstantFill([], param + "_moment", shape=[1], value=float(self.moment_init))
-        self._aux_params.local.append(b)
+        b = self._one_number(init, param, "_moment", self.moment_init)
         one = self._constant(init, "ONE", 1.0)
         epsilon = self._constant(init, f"wngrad_epsilon_{self._instance_num}", self.epsilon)
         divisor = net.Add([b, epsilon], b + "_divisor")
@@ -289,6 +300,46 @@ class WngradOptimizer(_Adaptive):
         else:
             net.WeightedSum([param, one, grad, step], param)
         net.Add([b, net.Div([net.SumSqrElements(grad, b + "_squares"), divisor], b + "_growth")], b)
+
+
+class StormOptimizer(_Adaptive):
+    """Steps of `r * m`, where `r = lr / cbrt(beta + sum of g ** 2)` for the whole parameter.
+
+    `m` is a moving mean of the gradients, in which the newest has the share `momentum * r ** 2`.
+    """
+
+    def __init__(
+        self,
+        lr: float = 0.1,
+        momentum: float = 10.0,
+        beta: float = 0.1,
+        grad_sq_init: float = 0.01,
+        policy: str = "fixed",
+        sparse_dedup_aggregator: str | None = None,
+        lars: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(lr, policy, sparse_dedup_aggregator, kwargs)
+        self.momentum, self.beta, self.grad_sq_init, self.lars = momentum, beta, grad_sq_init, lars
+
+    def _run(self, net: Net, param_init_net: Net, param_info: ParameterInfo) -> None:
+        param, init = param_info.blob, param_init_net
+        rate = self._with_lars(net, init, param_info, self._schedule(net, init)[0], self.lars)
+        updated = [
+            param,
+            self._state(init, param, "_moment"),
+            self._one_number(init, param, "_grad_sq_sum", self.grad_sq_init),
+        ]
+        update, gradient = net.Storm, [param_info.grad]
+        if isinstance(param_info.grad, GradientSlice):
+            indices, values = self.dedup(net, self.sparse_dedup_aggregator, param_info.grad)
+            update, gradient = net.SparseStorm, [values, indices]
+        update(
+            [*updated, *gradient, rate],
+            updated,
+            momentum=float(self.momentum),
+            beta=float(self.beta),
+        )
 
 
 class AdadeltaOptimizer(_Adaptive):

@@ -83,6 +83,19 @@ def ftrl(w, state, t):
     return -state[1] / ((1e-4 + np.sqrt(total)) / 0.1)
 
 
+def storm(w, state, t):
+    state[1] += np.sum(w**2)
+    rate = 0.1 / np.cbrt(0.1 + 0.01 + state[1])
+    state[0] += 10 * rate**2 * (w - state[0])
+    return w - rate * state[0]
+
+
+def rectified_adam(w, state, t):
+    """The first steps use the first moment alone."""
+    state[0] = 0.9 * state[0] + 0.1 * w
+    return w - 0.1 * state[0] / (1 - 0.9 ** (t + 1))
+
+
 def lars(w, state, t):
     return w - 0.1 / (1 + 0.5) * w
 
@@ -102,10 +115,12 @@ BUILDERS = {
     adadelta: lambda m: optimizer.build_adadelta(m, 0.1),
     ftrl: lambda m: optimizer.build_ftrl(m, alpha=0.1),
     rms_prop: lambda m: optimizer.build_rms_prop(m, 0.1),
+    storm: lambda m: optimizer.build_storm(m, 0.1),
+    rectified_adam: lambda m: optimizer.build_adam(m, 0.1, enableRAdam=True),
     lars: lambda m: optimizer.build_sgd(m, 0.1, lars=0.5),
     row_wise_adagrad: lambda m: optimizer.build_adagrad(m, 0.1, rowWise=True),
 }
-DENSE = [(rule, False) for rule in BUILDERS if rule is not row_wise_adagrad]
+DENSE = [(rule, False) for rule in BUILDERS if rule not in (row_wise_adagrad, rectified_adam)]
 SPARSE = [(rule, True) for rule in BUILDERS if rule not in (rms_prop, lars)]
 
 
@@ -117,6 +132,20 @@ def test_updates_follow_their_formulas(rule, sparse):
     for iteration in range(1, STEPS + 1):
         expected[rows] = rule(expected[rows], state, iteration)
     np.testing.assert_allclose(train(model), expected, 1e-4, 1e-6)
+
+
+def test_smart_decay_makes_up_for_the_steps_that_a_row_missed():
+    model = ModelHelper()
+    model.AddGradientOperators([model.Gather([parameter(model), "row"])])
+    optimizer.build_adam(model, 0.1, beta1=0.5, beta2=0.75, epsilon=0, use_smart_decay=True)
+    workspace.RunNetOnce(model.param_init_net)
+    for row in (0, 1, 1, 0):
+        workspace.FeedBlob("row", np.int32([row]))
+        workspace.RunNetOnce(model.net)
+    first_moments, second = 0.25 + 0.125 + (0.0625 + 0.5), 0.75**3 * 0.25 + 0.25
+    moved = 0.1 * (0.5 / 0.25**0.5 + first_moments / second**0.5)
+    np.testing.assert_allclose(workspace.FetchBlob("w")[::2], START[::2] - [[moved], [0]], 1e-5)
+    assert workspace.FetchBlob("w_last_seen").tolist() == [5, 4, 0]
 
 
 def test_weight_decay_spares_biases_and_shared_gradients():
