@@ -21,10 +21,13 @@ class GradientNames:
     Several gradients can hold one blob, since a rule may pass its output's gradient straight on.
     """
 
-    def __init__(self, protected: Iterable[str]) -> None:
-        self._protected = set(protected)
+    def __init__(self) -> None:
+        self._protected: set[str] = set()
         self._holders: collections.Counter[str] = collections.Counter()
         self._splits: collections.Counter[str] = collections.Counter()
+
+    def protect(self, names: Iterable[str]) -> None:
+        self._protected.update(names)
 
     def hold(self, gradient: Gradient | None) -> None:
         self._holders.update(blobs_of(gradient))

@@ -107,6 +107,9 @@ class Rule(Backward):
                 if name not in moved:
                     moved[name] = self._claim(name)
             op.output[:] = [moved[name] for name in op.output]
+        for index, gradient in enumerate(self.input_gradients):
+            if gradient == f"{self.x[index]}_grad" and gradient in moved:
+                self._dx.setdefault(index, moved[gradient])  # `reuse_name` may move it back
         self._rename_gradients(moved)
 
     def _rename_gradients(self, new_names: dict[str, str]) -> None:

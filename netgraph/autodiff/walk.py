@@ -7,10 +7,10 @@ from netgraph.autodiff.loops import Iteration
 from netgraph.autodiff.names import Gradient, GradientNames, blobs_of
 from netgraph.autodiff.rules import USER_RULES, Rule, named
 from netgraph.errors import GradientError
-from netgraph.ir.arguments import nested_nets
 from netgraph.ir.backward import Backward, GradientSlice
-from netgraph.ir.blob import BlobReference, shares_names
-from netgraph.ir.origin import PROBE, Origin
+from netgraph.ir.blob import BlobReference
+from netgraph.ir.dataflow import Dataflow, Write, is_probe
+from netgraph.ir.origin import Origin
 from netgraph.proto import NetDef, OperatorDef
 
 Seeds = Mapping[str, Gradient | None]
@@ -34,10 +34,12 @@ def backward_pass(
 
     Without `mark_all`, only the ops of built-in rules are sure to have `is_gradient_op`.
     """
-    forward = [op for op in ops if not op.is_gradient_op]
-    protected = {name for op in forward for name in (*_reads(op), *_writes(op))}
-    given = (name for seed in seeds.values() for name in blobs_of(seed))
-    walk = _Walk(list(ops), GradientNames(protected.union(given)))
+    walk = _Walk(list(ops), GradientNames())
+    for op, reads, writes in walk.steps:
+        if not op.is_gradient_op:
+            walk.names.protect(_blobs([*reads, *writes]))
+    for seed in seeds.values():
+        walk.names.protect(blobs_of(seed))
     walk.refuse_idle_stops(seeds)
     walk.run(seeds, skip)
     for op in walk.added if mark_all else ():
@@ -45,18 +47,8 @@ def backward_pass(
     return walk.added, walk.gradients
 
 
-def _sharing_names(op: OperatorDef) -> list[OperatorDef]:
-    """An op, and the ops inside it whose blobs are the outer net's."""
-    nets = nested_nets(op) if shares_names(op) else ()
-    return [op, *(each for net in nets for inner in net.op for each in _sharing_names(inner))]
-
-
-def _reads(op: OperatorDef) -> list[str]:
-    return [name for inner in _sharing_names(op) for name in inner.input]
-
-
-def _writes(op: OperatorDef) -> list[str]:
-    return [name for inner in _sharing_names(op) for name in inner.output]
+def _blobs(values: Iterable[Write]) -> list[str]:
+    return [value.blob for value in values]
 
 
 class _Walk:
@@ -75,16 +67,15 @@ class _Walk:
         self.gradients: dict[str, Gradient] = {}
         self.neighbour = OperatorDef()
         """The forward op whose device and source line go to the ops added next."""
+        self.steps = Dataflow(NetDef(op=ops)).steps
         self.last_writer: dict[str, int] = {}
         self.first_reads: list[list[str]] = []
         """For each op, the values that no earlier op reads: their sums are complete after it."""
-        self.read_at_end: set[str] = set()
-        for position, op in enumerate(ops):
-            reads, writes = _reads(op), _writes(op)
-            self.first_reads.append([name for name in reads if name not in self.read_at_end])
-            self.read_at_end.update(reads)
-            self.read_at_end.difference_update(writes)
-            self.last_writer.update(dict.fromkeys(writes, position))
+        self.read: set[Write] = set()
+        for position, (_, reads, writes) in enumerate(self.steps):
+            self.first_reads.append(_blobs(value for value in reads if value not in self.read))
+            self.read.update(reads)
+            self.last_writer.update(dict.fromkeys(_blobs(writes), position))
 
     def run(self, seeds: Seeds, skip: int = 0) -> list[str]:
         """Returns the blobs that have a gradient for the value that they came in with."""
@@ -102,9 +93,10 @@ class _Walk:
             raise GradientError(problem)
 
     def refuse_idle_stops(self, seeds: Seeds) -> None:
-        for name, position in self.last_writer.items():
-            op, unused = self.ops[position], name not in self.read_at_end and name not in seeds
-            if op.type == "StopGradient" and op.input != op.output and unused and op.name != PROBE:
+        for position, (op, _, writes) in enumerate(self.steps):
+            if op.type != "StopGradient" or op.input == op.output or is_probe(op):
+                continue
+            if any(y.is_last and y not in self.read and y.blob not in seeds for y in writes):
                 advice = "Use the output, or give it the input's name."
                 self._refuse(position, f"nothing reads its output, so it stops nothing. {advice}")
 
@@ -133,7 +125,7 @@ class _Walk:
 
     def _step_back_over(self, position: int) -> None:
         op = self.ops[position]
-        if any(name in self.parts for name in _writes(op)):
+        if any(value.blob in self.parts for value in self.steps[position].writes):
             self.neighbour = op
             if op.type == "If" and op.type not in USER_RULES:
                 self._apply_branches(position)
@@ -164,13 +156,13 @@ class _Walk:
 
     def _apply_branches(self, position: int) -> None:
         """Another If, whose branches write the same gradients: zeros where one has none."""
-        op = self.ops[position]
-        condition, writes = op.input[0], _writes(op)
+        op, step = self.ops[position], self.steps[position]
+        condition, writes = op.input[0], _blobs(step.writes)
         if condition in writes:
             self._refuse(position, f"its gradient needs {condition!r}, which it overwrites")
         self._check_reads(position, [condition])
         seeds = {name: self._finish(name) for name in writes if name in self.parts}
-        wanted = dict.fromkeys([*_reads(op), *seeds])
+        wanted = dict.fromkeys([*_blobs(step.reads), *seeds])
         results = {name: self.names.claim(f"{name}_grad") for name in wanted}
         nets = {arg.name: list(arg.n.op) for arg in op.arg}
         walks = {

@@ -9,6 +9,7 @@ from netgraph import workspace
 from netgraph.autodiff import backward_pass
 from netgraph.errors import GradientError, NetError, suggestion
 from netgraph.ir.backward import GradientSlice
+from netgraph.ir.dataflow import Dataflow
 from netgraph.proto import NetDef, OperatorDef
 from netgraph.testing._doubled import DoubledNet, doubled, is_float
 
@@ -44,7 +45,7 @@ def check_backward(
     """
     proto = NetDef(op=[net]) if isinstance(net, OperatorDef) else _proto(net)
     ops, rng = list(proto.op), np.random.default_rng(seed)
-    values = _starting_values(ops, inputs, getattr(net, "initializers", {}))
+    values = _starting_values(Dataflow(proto).needed(), inputs, getattr(net, "initializers", {}))
     forward = DoubledNet(ops, values, seed)
     forward.run()
     if outputs is None:
@@ -80,19 +81,15 @@ def _proto(net: Any) -> NetDef:
 
 
 def _starting_values(
-    ops: Sequence[OperatorDef], inputs: Mapping[Any, Any] | Sequence[Any], known: Mapping[str, Any]
+    read: Sequence[str], inputs: Mapping[Any, Any] | Sequence[Any], known: Mapping[str, Any]
 ) -> dict[str, Any]:
-    read, written = dict[str, None](), set[str]()
-    for op in ops:
-        read.update(dict.fromkeys(name for name in op.input if name not in written))
-        written.update(op.output)
     if not isinstance(inputs, Mapping):
         listed = [inputs] if isinstance(inputs, np.ndarray) else inputs
         if len(listed) > len(read):
             raise NetError(f"{len(listed)} inputs were given, but only {len(read)} are read.")
         inputs = dict(zip(read, listed, strict=False))
     given = {str(name): value for name, value in inputs.items()}
-    for name in given.keys() - read.keys():
+    for name in given.keys() - read:
         raise NetError(f"Nothing reads the input {name!r}.{suggestion(name, read)}")
     given = {**known, **given}
     return {n: doubled(given[n] if n in given else workspace.FetchBlob(n)) for n in read}

@@ -134,6 +134,26 @@ def test_a_registered_rule_replaces_the_ops_own(monkeypatch):
     assert workspace.FetchBlob(gradients["s/x"]).tolist() == [1] * 3
 
 
+def test_a_registered_rule_for_an_op_in_place_keeps_the_name_that_it_chose(monkeypatch):
+    def halved(op, output_gradients):
+        return core.CreateOperator("Scale", output_gradients, "x_grad", scale=0.5), ["x_grad"]
+
+    monkeypatch.setitem(core.GradientRegistry.gradient_registry_, "Relu", halved)
+    net = core.Net("net")
+    gradients = net.AddGradientOperators([net.Scale(net.Relu("x", "x"), "y", scale=6.0)])
+    run(net, x=X)
+    assert (gradients["x"], workspace.FetchBlob("x_grad").tolist()) == ("x_grad", [3] * 3)
+
+
+def test_nan_check_stops_at_a_gradient_that_is_not_finite():
+    net = core.Net("net")
+    net.AddGradientOperators([net.Sqrt(net.NanCheck("x", "checked"))])
+    run(net, x=np.float32([4, 1]))
+    assert workspace.FetchBlob("x_grad").tolist() == [0.25, 0.5]
+    with pytest.raises(NetgraphError, match=r"'checked_grad' has inf at \[1\]"):
+        run(net, x=np.float32([4, 0]))
+
+
 # Each op as a function of (value, derivative) pairs.
 FORWARD_MODE = {
     "Negative": lambda a: -a,
