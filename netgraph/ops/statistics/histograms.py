@@ -259,7 +259,6 @@ class SelfBinningHistogram(_Counting):
     abs: bool = False
 
     signature = "X+ -> edges, counts"
-    ignored_args = ("logspacing_start",)  # Caffe2's own callers pass it, to no effect there either
 
     def __post_init__(self) -> None:
         _check_bucket_count("num_bins", self.num_bins)
