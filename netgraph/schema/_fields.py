@@ -197,8 +197,8 @@ class Scalar(Field):
         self._metadata = value
 
     def set_type(self, dtype: Any) -> None:
-        if isinstance(dtype, tuple) and dtype[1:] == (1,):  # to Caffe2, a row of one number
-            dtype = dtype[0]
+        if isinstance(dtype, tuple) and dtype[1:] == (1,):  # NumPy 1 would drop this axis
+            dtype = dtype[0], (1,)
         try:
             kind = np.dtype(_ANY_TYPE if dtype is None else dtype)
         except (TypeError, ValueError):

@@ -10,6 +10,7 @@ import numpy as np
 
 from netgraph.errors import FileError, NetError, suggestion
 from netgraph.ir.blob import name_of
+from netgraph.ir.encoding import Encoded
 from netgraph.proto import DeviceOption, OperatorDef, PlanDef
 from netgraph.workspace._workspace import Workspace, _message
 
@@ -169,10 +170,11 @@ def ResetBlob(name: Any) -> None:
 
 
 def GetBlobSizeBytes(name: Any) -> int:
-    value = FetchBlob(name)
+    value = current()._store.peek(name_of(name))
     if isinstance(value, bytes):
         return len(value)
-    return sum(map(len, value.flat)) if value.dtype == object else value.data.nbytes
+    array = value.data if isinstance(value, Encoded) else value
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
 
 
 class _CurrentBlobs(MutableMapping[Any, Any]):

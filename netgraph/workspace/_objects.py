@@ -48,7 +48,9 @@ class Blob:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self._workspace._store.peek(self._name))
+        store = self._workspace._store
+        tensor = store.existing(self._name).type
+        return np.shape(store.peek(self._name)) if tensor is None else tensor.shape
 
     def init(self, dims: Sequence[int], data_type: int) -> None:
         self.feed(np.zeros(dims, dtype_of_code(data_type)))

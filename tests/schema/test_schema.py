@@ -129,3 +129,7 @@ def test_a_schema_survives_as_a_column_list(field):
 def test_values_that_do_not_fit_a_field_are_refused(values):
     with pytest.raises(NetgraphError, match="cannot hold"):
         Scalar(np.int32, values)
+
+
+def test_a_row_of_one_number_keeps_its_axis():
+    assert Scalar((np.int32, 1)).field_type().shape == (1,)

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -68,3 +69,17 @@ def test_names_may_be_bytes():
 def test_what_is_no_op_or_net_is_refused(run, junk, message):
     with pytest.raises(NetgraphError, match=message):
         run(junk)
+
+
+@pytest.mark.parametrize(
+    ("value", "size"),
+    [
+        (np.ones((2, 3), ml_dtypes.bfloat16), 12),
+        (workspace.Int8Tensor(np.ones((2, 3), np.uint8), 0.5, 1), 6),
+        (np.full((2, 3), "four"), 24),
+    ],
+)
+def test_every_kind_of_blob_has_a_size_and_a_shape(value, size):
+    workspace.FeedBlob("x", value)
+    assert workspace.GetBlobSizeBytes("x") == size
+    assert workspace.C.Workspace.current.blobs["x"].shape == (2, 3)
