@@ -9,8 +9,8 @@ from netgraph.core._operators import blob_names
 from netgraph.model_helper import ModelHelper
 
 
-def _add_nested(
-    model: ModelHelper, op_type: str, condition: Blob, external_blobs: Any, **bodies: Any
+def add_nested(
+    outer: core.Net, op_type: str, condition: Blob, external_blobs: Any, **bodies: Any
 ) -> None:
     """Add an op that holds nets. It lists what they read and write outside themselves."""
     (condition_name,) = blob_names(condition)
@@ -28,7 +28,7 @@ def _add_nested(
         del nets[role].Proto().external_input[:], nets[role].Proto().external_output[:]
         reads += sorted(outside)
         writes += [name for name in written if name not in local]
-    getattr(model.net, op_type)(_references(reads), _references(writes), **nets)
+    getattr(outer, op_type)(_references(reads), _references(writes), **nets)
 
 
 def _references(names: Iterable[str]) -> list[core.BlobReference]:
@@ -44,8 +44,8 @@ def cond(
     else_model: ModelHelper | None = None,
 ) -> None:
     """Run one of two models. What a branch makes is its own, unless in `external_blobs`."""
-    _add_nested(
-        model, "If", cond_blob, list(external_blobs), then_net=then_model, else_net=else_model
+    add_nested(
+        model.net, "If", cond_blob, list(external_blobs), then_net=then_model, else_net=else_model
     )
 
 
@@ -58,6 +58,11 @@ def loop(
     cond_model: ModelHelper | None = None,
 ) -> None:
     """Run `loop_model` while `cond_blob` is true. `cond_model` runs before each test of it."""
-    _add_nested(
-        model, "While", cond_blob, list(external_blobs), loop_net=loop_model, cond_net=cond_model
+    add_nested(
+        model.net,
+        "While",
+        cond_blob,
+        list(external_blobs),
+        loop_net=loop_model,
+        cond_net=cond_model,
     )

@@ -31,7 +31,10 @@ _INSTEAD = {
     "attention": "Build attention from BatchMatMul and Softmax, in recurrent.recurrent_net.",
     "caffe_translator": "Convert the Caffe model to ONNX, and open that with netgraph.load_net.",
     "checkpoint": "Use netgraph.checkpoint, or the Save and Load ops.",
-    "control": "Use net_builder, or brew.cond and brew.loop.",
+    "context modifier_context": "Use Python's contextlib and contextvars.",
+    "convnet_benchmarks lstm_benchmark": "Time a net with `netgraph profile`.",
+    "control control_ops_util": "Use net_builder, or brew.cond and brew.loop.",
+    "crf crf_predict hsm_util tt_core": "Write the ops that it needs with netgraph.custom.",
     "data_workers parallel_workers queue_util record_queue": (
         "Fill a CreateBlobsQueue from a thread of your own, or call workspace.FeedBlob."
     ),
@@ -40,11 +43,14 @@ _INSTEAD = {
     ),
     "device_checker gradient_checker hypothesis_test_util test_util": "Use netgraph.testing.",
     "functional": "Use core.CreateOperator and workspace.RunOperatorOnce.",
+    "ideep mkl trt": "Run the net as it is: netgraph chooses its own kernels.",
     "layer_model_helper layer_model_instantiator layers": "Use model_helper and brew.",
     "models": "Pass the model's files to workspace.Predictor, or build it with brew.",
     "muji": "Use data_parallel_model, or netgraph.modifiers.DataParallel.",
-    "nomnigraph transformations": "Use netgraph.modifiers.NetEditor.",
-    "normalizer regularizer": "Use optimizer.add_weight_decay, or add the penalty to the loss.",
+    "nomnigraph nomnigraph_transformations transformations": "Use netgraph.modifiers.NetEditor.",
+    "normalizer normalizer_context regularizer regularizer_context": (
+        "Use optimizer.add_weight_decay, or add the penalty to the loss."
+    ),
     "session task": "Use core.Plan and workspace.RunPlan.",
 }
 _NUMPY_NAMES = {

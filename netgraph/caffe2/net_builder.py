@@ -1,14 +1,13 @@
 """Branches and loops written as `with` blocks, around ops added through `ops`."""
 
 import contextvars
-import types
 from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from netgraph import core
-from netgraph.brew._control import _add_nested
+from netgraph.brew._control import add_nested
 from netgraph.errors import NetError
 from netgraph.ir.blob import require_op_method
 
@@ -163,9 +162,8 @@ class _Body(NetBuilder):
         return merged
 
     def _add_op(self, parent: NetBuilder, op_type: str, cond: Any, **bodies: Any) -> None:
-        model: Any = types.SimpleNamespace(net=parent.current_net())
         shared = [core.BlobReference(name) for name in parent._known_blobs()]
-        _add_nested(model, op_type, cond, shared, **bodies)
+        add_nested(parent.current_net(), op_type, cond, shared, **bodies)
 
 
 class _IfNet(_Body):

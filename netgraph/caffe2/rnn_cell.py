@@ -1,6 +1,5 @@
 """Recurrent cells, under the parameter names of Caffe2's checkpoints. `netgraph.rnn` is faster."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -59,7 +58,8 @@ class RNNCell:
         """The work that needs no state, and so is done for all steps at once."""
         return input_blob
 
-    def apply_override(self, model: ModelHelper, *step: Any, **more: Any) -> Sequence[Any]:
+    def apply_override(self, model: ModelHelper, *step: Any) -> Sequence[Any]:
+        """`_apply`, with every blob as a reference and inside the cell's name scope."""
         raise NotImplementedError
 
     def _apply(
@@ -174,15 +174,8 @@ class _GatedCell(RNNCell):
             model, input_blob, self.scope("i2h"), self.input_size, self.gates_size, axis=2
         )
 
-    def apply_override(  # type: ignore[override]
-        self,
-        model: ModelHelper,
-        input_t: Any,
-        seq_lengths: Any,
-        states: Sequence[Any],
-        timestep: Any,
-        extra_inputs: Any = None,
-    ) -> Sequence[Any]:
+    def apply_override(self, model: ModelHelper, *step: Any) -> Sequence[Any]:
+        input_t, seq_lengths, states, timestep, extra_inputs = step
         if extra_inputs:
             raise NetError(f"{type(self).__name__} takes no extra_inputs.")
         clock = [timestep] if seq_lengths is None else [seq_lengths, timestep]
@@ -333,9 +326,6 @@ class MultiRNNCell(RNNCell):
         if not cells or not all(0 < layer < len(cells) for layer in self.residual_output_layers):
             raise NetError("A stack needs cells, and a residual layer needs a layer below it.")
 
-    def _layer_scope(self, layer: int) -> contextlib.AbstractContextManager[None]:
-        return core.NameScope(self.scope(f"layer_{layer}"))
-
     def _layers(self, states: Sequence[Any]) -> Iterator[tuple[int, RNNCell, Sequence[Any]]]:
         for layer, cell in enumerate(self.cells):
             count = len(cell.get_state_names())
@@ -364,7 +354,7 @@ class MultiRNNCell(RNNCell):
     def _initial_states(self, model: ModelHelper) -> list[Any]:
         states = []
         for layer, cell in enumerate(self.cells):
-            with self._layer_scope(layer):
+            with core.NameScope(self.scope(f"layer_{layer}")):
                 states += cell._initial_states(model)
         return states
 
@@ -374,19 +364,11 @@ class MultiRNNCell(RNNCell):
             return output
         return model.net.Sum([output, below], model.net.NextBlob(f"{output}_residual"))
 
-    def _apply(
-        self,
-        model: ModelHelper,
-        input_t: Any,
-        seq_lengths: Any,
-        states: Sequence[Any],
-        timestep: Any,
-        extra_inputs: Any = None,
-    ) -> Sequence[Any]:
-        x, lengths, t, *states = (_reference(e) for e in (input_t, seq_lengths, timestep, *states))
+    def apply_override(self, model: ModelHelper, *step: Any) -> Sequence[Any]:
+        x, lengths, states, t, extra_inputs = step
         following: list[Any] = []
         for layer, cell, own in self._layers(states):
-            with self._layer_scope(layer):
+            with core.NameScope(f"layer_{layer}"):
                 prepared = cell.prepare_input(model, x) if layer else x
                 made = cell._apply(
                     model, prepared, lengths, own, t, None if layer else extra_inputs

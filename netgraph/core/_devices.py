@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from netgraph import proto
+from netgraph.core._analysis import net_def_of
 
 
 def DeviceOption(
@@ -47,8 +48,7 @@ def device_option_equal(
 
 def InferBlobDevices(net: object) -> dict[str, proto.DeviceOption]:
     """The device option of the last op that writes each blob."""
-    net_def = net.Proto() if hasattr(net, "Proto") else net
-    assert isinstance(net_def, proto.NetDef)
+    net_def = net_def_of(net)
     return {
         name: op.device_option if op.HasField("device_option") else net_def.device_option
         for op in net_def.op

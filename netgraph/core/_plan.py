@@ -16,6 +16,11 @@ def _as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
+def _builds(item: Any) -> bool:
+    """Whether it is a `net_builder.NetBuilder`, which this layer cannot import."""
+    return hasattr(item, "_as_step")
+
+
 class ExecutionStep:
     """Runs either nets or substeps in order, `num_iter` times or until a blob says to stop."""
 
@@ -148,7 +153,7 @@ class Plan:
 def to_execution_step(step_or_nets: Any, default_name: str | None = None) -> ExecutionStep:
     if isinstance(step_or_nets, ExecutionStep):
         return step_or_nets
-    if hasattr(step_or_nets, "_as_step"):  # a NetBuilder
+    if _builds(step_or_nets):
         return step_or_nets._as_step()
     return execution_step(default_name or "step", step_or_nets)
 
@@ -189,7 +194,7 @@ def execution_step(
     for part in parts:
         if only_nets:
             step.AddNet(part)
-        elif isinstance(part, ExecutionStep | Net | proto.NetDef | list | tuple):
+        elif isinstance(part, ExecutionStep | Net | proto.NetDef | list | tuple) or _builds(part):
             step.AddSubstep(to_execution_step(part))
         else:
             raise NetError(f"A step runs nets or steps, not a {type(part).__name__}.")

@@ -11,13 +11,14 @@ from netgraph import core
 from netgraph.errors import NetError
 from netgraph.ir.blob import all_ops, patterns_of
 from netgraph.ir.dataflow import Write, is_probe
+from netgraph.ir.operator import Effect, Operator
+from netgraph.ir.registry import OPERATORS
 from netgraph.modifiers._base import NetModifier, whole_number
 from netgraph.modifiers._editor import NetEditor
 from netgraph.modifiers._watching import arguments_of
-from netgraph.proto import NetDef
+from netgraph.proto import NetDef, OperatorDef
 
 _BYTES_PER_ELEMENT = 4
-_SAME_ON_EVERY_RANK = ("Allreduce", "FinishAllreduce", "Allgather", "Broadcast")
 
 
 def _fingerprint(net: NetDef) -> str:
@@ -136,6 +137,11 @@ class DataParallel(NetModifier):
             editor.grad_map[param] = core.GradientSlice(*gathered)  # type: ignore[index]
 
 
+def _is_exchange(op: OperatorDef) -> bool:
+    """An exchange gives every rank the same result."""
+    return Effect.COLLECTIVE in OPERATORS.get(op.type, Operator).effects
+
+
 def replicated(writes: Sequence[Write], parameters: Collection[str]) -> set[Write]:
     """The values that every rank holds a copy of, as against a share."""
     state = {write.blob for write in writes if write.op is not None}.union(parameters)
@@ -144,7 +150,7 @@ def replicated(writes: Sequence[Write], parameters: Collection[str]) -> set[Writ
         if write.op is None:
             if write.blob in state:
                 found.add(write)
-        elif write.op.type in _SAME_ON_EVERY_RANK or found.issuperset(write.sources):
+        elif _is_exchange(write.op) or found.issuperset(write.sources):
             found.add(write)
     return found
 

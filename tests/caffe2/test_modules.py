@@ -85,7 +85,7 @@ def test_blocks_branch_repeat_and_stop():
                 ops.Add([total, n], total)
             with ops.Else():
                 ops.Add([total, ops.Const(100)], total)
-    workspace.RunPlan(core.to_execution_step(builder))
+    workspace.RunPlan(core.execution_step("blocks", [builder]))
     assert workspace.FetchBlobs([low, middle, high, total]) == [0 + 1 + 2, 3 + 4, 5 + 6, 207]
 
 

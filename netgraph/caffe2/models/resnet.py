@@ -190,10 +190,9 @@ def create_resnet50(
     is_test: bool = False,
     no_loss: bool = False,
     no_bias: bool = False,
-    conv1_kernel: int = 7,
-    conv1_stride: int = 2,
-    final_avg_kernel: int = 7,
+    *sizes: int,
+    **options: Any,
 ) -> Any:
-    """`create_resnext` with 50 layers and one group."""
-    options = label, is_test, no_loss, no_bias, conv1_kernel, conv1_stride, final_avg_kernel
-    return create_resnext(model, data, num_input_channels, num_labels, 50, 1, 64, *options)
+    """`create_resnext` with 50 layers and one group, and by default with biases."""
+    shape, switches = (num_input_channels, num_labels, 50, 1, 64), (is_test, no_loss, no_bias)
+    return create_resnext(model, data, *shape, label, *switches, *sizes, **options)

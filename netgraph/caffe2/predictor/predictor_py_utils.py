@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from netgraph import core, proto
+from netgraph import proto
+from netgraph.core._analysis import net_def_of
 from netgraph.errors import NetError, suggestion
 
 
@@ -35,8 +36,7 @@ def GetApplicationSpecificInfo(meta_net_def: proto.MetaNetDef, key: str) -> str:
 
 
 def AddNet(meta_net_def: proto.MetaNetDef, net_name: str, net_def: Any) -> None:
-    net = net_def.Proto() if isinstance(net_def, core.Net) else net_def
-    meta_net_def.nets.add(key=net_name, value=net)
+    meta_net_def.nets.add(key=net_name, value=net_def_of(net_def))
 
 
 def AddPlan(meta_net_def: proto.MetaNetDef, plan_name: str, plan_def: proto.PlanDef) -> None:
