@@ -9,14 +9,16 @@ import numpy as np
 from netgraph.errors import NetError
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
+from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Effect, Sample
 from netgraph.ir.registry import register
-from netgraph.ir.types import FLOATS, INDICES, Shape, TensorType, dtype_of_code, require
+from netgraph.ir.types import FLOAT16, FLOATS, INDICES, Shape, TensorType, dtype_of_code, require
 from netgraph.ops.fills.base import Fill, converted
 from netgraph.ops.random_bits import bits, normal, uniform
 from netgraph.ops.sample_tensors import floats
 from netgraph.ops.small_inputs import contents
+from netgraph.primitives import elementwise
 from netgraph.proto import TensorProto
 
 
@@ -117,6 +119,19 @@ class UniformIntFill(UniformFill):
     def reference(self, *inputs: Any) -> Any:
         shape, dtype = self.output_shape(inputs), self.output_dtype(inputs)
         return np.random.default_rng().integers(*self._bounds(inputs), shape, dtype, endpoint=True)
+
+
+@register("Float16UniformFill")
+class Float16UniformFill(UniformFill):
+    """As UniformFill, rounded to float16"""
+
+    def output_dtype(self, inputs: Sequence[Any]) -> np.dtype:
+        return FLOAT16
+
+    def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
+        low, high = self._bounds(inputs)
+        (drawn,) = graph.add(UniformFill(shape=self.output_shape(inputs), min=low, max=high))
+        return [elementwise(graph, lambda each: cast(each, FLOAT16), drawn)]
 
 
 @register("GaussianFill")

@@ -20,6 +20,12 @@ from netgraph.primitives import reshape, transpose
 Mode = Literal["constant", "reflect", "edge"]
 
 
+def _pad_or_crop(x: np.ndarray, widths: Sequence[tuple[int, int]], mode: Any, **extra: Any) -> Any:
+    """For references: `np.pad`, with negative widths."""
+    padded = np.pad(x, np.maximum(widths, 0), mode, **extra)
+    return padded[tuple(slice(max(-start, 0), min(end, 0) or None) for start, end in widths)]
+
+
 class _Padded(Operator):
     pad: int = 0
     pads: tuple[int, ...] = ()
@@ -31,8 +37,6 @@ class _Padded(Operator):
     def __post_init__(self) -> None:
         if len(self.pads) not in (0, 4):
             raise NetError(f"pads lists top, left, bottom and right, not {len(self.pads)} values")
-        if min(min(pair) for pair in self.margins) < 0:
-            raise NetError("a pad cannot be negative")
 
     @property
     def margins(self) -> list[tuple[int, int]]:
@@ -48,14 +52,17 @@ class _Padded(Operator):
 
     def _tables(self, size: Sequence[int], mode: Mode = "constant") -> list[np.ndarray]:
         """For each padded row, then each column, where it comes from. -1 is the constant."""
-        pairs = zip(size, self.margins, strict=True)
-        return [np.pad(np.arange(1, n + 1), pair, mode) - 1 for n, pair in pairs]
+        tables = []
+        for extent, (before, after) in zip(size, self.margins, strict=True):
+            kept = np.arange(max(-before, 0), extent + min(after, 0)) + 1
+            tables.append(np.pad(kept, (max(before, 0), max(after, 0)), mode) - 1)
+        return tables
 
     def _pad(
         self, graph: Graph, x: Value, axis: int, mode: Mode = "constant", fill: float = 0
     ) -> Value:
         size = x.shape[axis : axis + 2]
-        if self._grown(size) == size:
+        if not np.any(self.margins):
             return x
         rows, columns = (graph.constant(each, INT64) for each in self._tables(size, mode))
         return pick_pixels(graph, x, axis, rows, columns, fill)
@@ -76,16 +83,20 @@ class _ImagePadding(_Padded):
 
     def _check(self, size: Sequence[int]) -> None:
         for extent, pair in zip(size, self.margins, strict=True):
-            reach = {"constant": 0, "edge": min(max(pair), 1), "reflect": max(pair) + any(pair)}
+            most, kept = max(*pair, 0), extent + sum(min(each, 0) for each in pair)
+            reach = {"constant": 0, "edge": min(most, 1), "reflect": most + (most > 0)}
             require(
-                extent >= reach[self.mode],
-                f"a side of {extent} is too short to pad by {max(pair)} in mode {self.mode!r}",
+                kept >= reach[self.mode],
+                f"a side of {extent} is too short to pad by {list(pair)} in mode {self.mode!r}",
             )
 
 
 @register("PadImage")
 class PadImage(_ImagePadding):
-    """Pads the height and the width with `value`, by reflection, or by repeating the edge."""
+    """Pads the height and the width with `value`, by reflection, or by repeating the edge.
+
+    A negative pad crops.
+    """
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         (x,), axis = inputs, height_axis(inputs[0], self.order)
@@ -98,7 +109,7 @@ class PadImage(_ImagePadding):
 
     def reference(self, *inputs: Any) -> Any:
         extra: Any = {"constant_values": self.value} if self.mode == "constant" else {}
-        return np.pad(inputs[0], self._widths(self.order.index("H")), self.mode, **extra)
+        return _pad_or_crop(inputs[0], self._widths(self.order.index("H")), self.mode, **extra)
 
     def gradient(self, back: Backward) -> None:
         back.add("PadImageGradient", [back.dy()], [back.dx()], inherit=True)
@@ -116,7 +127,8 @@ class PadImage(_ImagePadding):
         yield Sample(x, pad=2, mode="edge")
         yield Sample(x[:0], pad=1)
         yield Sample(x, pad=3, mode="reflect", error="too short")
-        yield Sample(x, pad=-1, error="negative")
+        yield Sample(x, pads=[-1, 1, 1, -1], mode="reflect")
+        yield Sample(x, pad=-2, error="too short")
 
 
 @register("PadImageGradient")
@@ -140,7 +152,7 @@ class PadImageGradient(_ImagePadding):
 
     def reference(self, *inputs: Any) -> Any:
         def forward(matrix: np.ndarray, which: int) -> np.ndarray:
-            return np.pad(matrix, [self.margins[which], (0, 0)], self.mode)
+            return _pad_or_crop(matrix, [self.margins[which], (0, 0)], self.mode)
 
         (dy,), axis = inputs, self.order.index("H")
         return adjoint(forward, dy, axis, self._grown(dy.shape[axis : axis + 2], -1))
@@ -149,6 +161,7 @@ class PadImageGradient(_ImagePadding):
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         dy = rng.normal(size=(2, 3, 6, 5)).astype(np.float32)
         yield Sample(dy, pad=1, mode="reflect")
+        yield Sample(dy, pads=[-2, 1, 0, -1], mode="edge")
         yield Sample(dy[:0], pad=1)
         yield Sample(dy, pad=3, error="smaller than its padding")
 
@@ -159,6 +172,8 @@ class _Blocks(_Padded):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if min(min(pair) for pair in self.margins) < 0:
+            raise NetError("a pad cannot be negative")
         if self.block_size < 1:
             raise NetError(f"block_size must be positive, not {self.block_size}")
 
