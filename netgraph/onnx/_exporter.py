@@ -14,13 +14,12 @@ from netgraph.onnx._builder import Builder
 from netgraph.onnx._graphs import opsets_of, reads_of, without
 from netgraph.onnx._original import Original
 from netgraph.onnx._problems import listing
-from netgraph.onnx._schemas import NATIVE_OPSET
+from netgraph.onnx._schemas import MOST_ELEMENTS_FOR_INFERENCE, NATIVE_OPSET
 from netgraph.onnx._source import defaults_of, outline_of
 from netgraph.onnx._source_net import SourceNet
 from netgraph.onnx._tensors import DATA_FIELDS, declaration_of, store_in, type_of_array, value_info
 from netgraph.onnx._writer import Outdated, Writer
 
-_MOST_ELEMENTS_FOR_INFERENCE = 64
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
@@ -59,7 +58,7 @@ def _written(
 
     # The large weights stand as inputs until ONNX's own tools, which stop at 2 GiB, are done.
     weights = {name: each for name, each in builder.constants.items() if name in read}
-    large = {name: x for name, x in weights.items() if x.size > _MOST_ELEMENTS_FOR_INFERENCE}
+    large = {name: x for name, x in weights.items() if x.size > MOST_ELEMENTS_FOR_INFERENCE}
     _add_weights(graph, {name: x for name, x in weights.items() if name not in large}, source)
     count = len(graph.input)
     graph.input.extend(

@@ -50,11 +50,12 @@ class Node:
         self.op_type, self.version = proto.op_type, schema.since_version if schema else 1
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.unread = {attribute.name for attribute in proto.attribute}
+        self.inputs_seen: set[int] = set()
         self._name, self._place, self._translation = proto.name, place, translation
         known = schema.attributes if schema else {}
         self._attributes = {name: each.default_value for name, each in known.items()}
         self._attributes.update((each.name, each) for each in proto.attribute)
-        self.attribute_names = sorted(known)
+        self.has_schema, self.attribute_names = schema is not None, sorted(known)
 
     def __getitem__(self, name: str) -> Any:
         """An attribute, or its default in this version of the op, or None."""
@@ -76,6 +77,7 @@ class Node:
 
     def input(self, index: int) -> str:
         """Empty if it is left out."""
+        self.inputs_seen.add(index)
         return self.inputs[index] if index < len(self.inputs) else ""
 
     def output(self, index: int) -> str:

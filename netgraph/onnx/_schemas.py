@@ -16,7 +16,7 @@ from netgraph.onnx._tensors import tensor_type, without_shape
 
 NATIVE_OPSET = 21
 """The one that the ops' mappings are written for."""
-_MOST_ELEMENTS_FOR_INFERENCE = 64
+MOST_ELEMENTS_FOR_INFERENCE = 64
 _MOSTLY_SETTLED_IN = 11
 _SETTLED_IN = {
     **dict.fromkeys(("Cast", "Constant", "Identity"), 7),
@@ -76,9 +76,7 @@ class Inference:
         inputs = list(node.input)
         types = [self._types.get(name) for name in inputs]
         values = [self._constants.get(name) for name in inputs]
-        values = [
-            x if x is None or x.size <= _MOST_ELEMENTS_FOR_INFERENCE else None for x in values
-        ]
+        values = [x if x is None or x.size <= MOST_ELEMENTS_FOR_INFERENCE else None for x in values]
         key = (
             id(schema),
             tuple(each.SerializeToString() for each in node.attribute),

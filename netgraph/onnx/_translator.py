@@ -272,7 +272,14 @@ class Translator:
         if node.input[0] in known:
             like_input = without_shape(known[node.input[0]])
             known.update(dict.fromkeys(filter(None, node.output), like_input))
+        ops, problems = self.translation.ops, self.translation.problems
+        first_op, problems_before = len(ops), len(problems)
         _apply(converter, view)
+        if len(problems) == problems_before:  # no schema says how many inputs it may have
+            read = {name for op in ops[first_op:] for name in op.input}
+            for at, name in enumerate(node.input):
+                if name and name not in read and at not in view.inputs_seen:
+                    view.refuse(f"with input {at}")
 
     def _inline(
         self,

@@ -190,3 +190,9 @@ def test_a_variant_that_is_not_built_is_refused():
     )
     with pytest.raises(NetError, match="GroupQueryAttention with smooth_softmax"):
         import_model(model)
+
+
+def test_an_input_that_a_later_runtime_adds_is_refused():
+    model, _ = one_node("QuickGelu", [Q, None, K], "f", {})
+    with pytest.raises(NetError, match="QuickGelu with input 2"):
+        import_model(model)

@@ -124,3 +124,10 @@ def test_the_backend_rounds_between_nodes_only_if_asked(rounds, expected):
     model = parse("(float16[1] a, float16[1] b) => (float16[1] y) { s = Add(a, b) y = Sub(s, a) }")
     inputs = np.array([[4096], [1]], np.float16)
     assert backend.prepare(model, round_16_bit=rounds).run(list(inputs))[0] == expected
+
+
+def test_the_last_row_has_a_gradient():
+    graph = "(float[3, 2] x) => (float[2] y) { h = Tanh(x) y = Gather(h, last) }"
+    net = import_model(parse(graph, last=np.array(-1)))
+    inputs = {"x": floats(3, 2), **net.initializers}
+    assert check_backward(net, inputs, wrt=["x"])["x"] < 1e-5

@@ -147,12 +147,11 @@ def _positioned(node: Node, x: str, side: str, starts: str) -> str:
     epsilon = node.get(f"{side}_norm_epsilon", node.get("qk_norm_epsilon", 1e-6))
     if weight := node.input(14 if side == "q" else 15):
         x = node.step("RMSNormalization", x, weight, epsilon=epsilon)
-    interleaved = node["rotary_interleaved"]
+    interleaved, (cos, sin, positions) = node["rotary_interleaved"], map(node.input, (7, 8, 9))
     if not node["do_rotary"]:
         return x
     node.require(inputs=[7, 8])
-    positions = node.input(9) or starts
-    return node.step("RotaryEmbedding", x, positions, *node.inputs[7:9], interleaved=interleaved)
+    return node.step("RotaryEmbedding", x, positions or starts, cos, sin, interleaved=interleaved)
 
 
 def _cached(node: Node, new: str, output: int, starts: str, total: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32
-from netgraph.onnx._converters.windows import _window as window_arguments
+from netgraph.onnx._converters.windows import window_arguments
 from netgraph.onnx._node import Node, converts
 from netgraph.onnx._tensors import DTYPE_OF_ELEMENT
 
@@ -87,7 +87,7 @@ def _finish(node: Node, real: str, scale: int, like: int = 0) -> None:
     dtype = node.dtype(scale + 1 if node.input(scale + 1) else like)
     inputs = [real, *filter(None, node.inputs[scale : scale + 2])]
     node.emit("QuantizeLinear", inputs, output_dtype=CODE_OF_DTYPE[dtype])
-    if not node.attribute_names and node.op_type != "QLinearMatMul":
+    if not node.has_schema:
         node.declare(0, dtype)
 
 

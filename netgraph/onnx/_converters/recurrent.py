@@ -1,16 +1,16 @@
 """LSTM, GRU and RNN, as one whole-sequence op per direction."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from netgraph.ir.registry import operator_class
 from netgraph.ir.types import INT64
 from netgraph.onnx._node import Node, converts
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
-_GATE_ORDER = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
-"""ONNX's blocks (i, o, f, c and z, r, h) in the order of netgraph's."""
 _X, _W, _R, _BIAS, _LENGTHS, _HIDDEN, _CELL, _PEEPHOLES = range(8)
 
 
@@ -60,9 +60,9 @@ def _refuse_variants(node: Node, directions: int) -> None:
 
 def _direction(node: Node, x: str, index: int, reverse: bool, hidden: int) -> Sequence[str]:
     """Y and the last states."""
-    is_lstm, direction = node.op_type == "LSTM", node.constant(index, INT64)
-    has_two_biases = node.op_type == "GRU"
-    rows = (np.array(_GATE_ORDER[node.op_type])[:, None] * hidden + np.arange(hidden)).ravel()
+    cell: Any = operator_class(node.op_type)
+    direction, has_two_biases = node.constant(index, INT64), cell.bias_count == 2
+    rows = (np.argsort(cell.onnx_gates)[:, None] * hidden + np.arange(hidden)).ravel()
     gate_rows = node.constant(rows)
 
     def part(slot: int, axis: int = 0) -> str:
@@ -80,9 +80,9 @@ def _direction(node: Node, x: str, index: int, reverse: bool, hidden: int) -> Se
         ]
         bias = node.step("Concat", *halves, axis=0) if has_two_biases else node.step("Add", *halves)
     else:
-        bias = node.constant(np.zeros(rows.size * (1 + has_two_biases), node.dtype()))
+        bias = node.constant(np.zeros(rows.size * cell.bias_count, node.dtype()))
     weights = [node.step("Gather", part(slot), gate_rows) for slot in (_W, _R)]
-    states = [state(slot) for slot in ((_HIDDEN, _CELL) if is_lstm else (_HIDDEN,))]
+    states = [state(slot) for slot in (_HIDDEN, _CELL)[: cell.state_count]]
     outputs = [node.temporary(name) for name in ("Y", "h", "c")[: 1 + len(states)]]
     inputs = [x, *weights, bias, *states, *filter(None, [node.input(_LENGTHS)])]
     args = node.attributes("linear_before_reset")

@@ -121,7 +121,11 @@ def pad(node: Node) -> None:
 
 @converts("Gather")
 def gather(node: Node) -> None:
-    node.emit("Gather", axis=node["axis"], wrap_indices=True)
+    indices = node.value(1)
+    from_the_end = indices is not None and bool(
+        (indices < 0).any()
+    )  # no sparse gradient can say so
+    node.emit("Gather", axis=node["axis"], wrap_indices=True, dense_gradient=from_the_end or None)
 
 
 @converts("Range")

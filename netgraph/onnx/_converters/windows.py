@@ -11,7 +11,7 @@ from netgraph.ops.windows import SAME, SAME_LOWER, VALID
 _LEGACY_PADS = {"NOTSET": None, "VALID": VALID, "SAME_UPPER": SAME, "SAME_LOWER": SAME_LOWER}
 
 
-def _window(node: Node) -> dict[str, Any]:
+def window_arguments(node: Node) -> dict[str, Any]:
     auto_pad = node["auto_pad"] or "NOTSET"
     if auto_pad not in _LEGACY_PADS:
         node.refuse(f"with auto_pad {auto_pad}")
@@ -27,13 +27,13 @@ def _require_image(node: Node) -> None:
 @converts("Conv")
 def conv(node: Node) -> None:
     _require_image(node)
-    node.emit("Conv", group=node["group"], **_window(node))
+    node.emit("Conv", group=node["group"], **window_arguments(node))
 
 
 @converts("ConvTranspose")
 def conv_transpose(node: Node) -> None:
     _require_image(node)
-    args = _window(node) | {"adjs": node["output_padding"], "group": node["group"]}
+    args = window_arguments(node) | {"adjs": node["output_padding"], "group": node["group"]}
     wanted, legacy_pad = node["output_shape"], args.pop("legacy_pad")
     if wanted or legacy_pad in (SAME, SAME_LOWER):
         kernel = args["kernels"] or (node.shape(1) or ("",) * 3)[2:]
@@ -58,7 +58,7 @@ def conv_transpose(node: Node) -> None:
 
 def _pool_window(node: Node) -> dict[str, Any]:
     _require_image(node)
-    args, ceil_mode = _window(node), node["ceil_mode"]
+    args, ceil_mode = window_arguments(node), node["ceil_mode"]
     # With automatic padding, ONNX's formulas for rounding up and down give the same size.
     return args | {"ceil_mode": None if args["legacy_pad"] else ceil_mode or None}
 
@@ -100,7 +100,7 @@ def global_lp_pool(node: Node) -> None:
 @converts("DeformConv")
 def deform_conv(node: Node) -> None:
     inputs = [*node.inputs[:3], node.operand("", 4, node.dtype())]
-    args = _window(node) | node.attributes("group", "offset_group")
+    args = window_arguments(node) | node.attributes("group", "offset_group")
     if not node.input(3):
         return node.emit("DeformConv", inputs, **args)
     y = node.step("DeformConv", *inputs, **args)
