@@ -11,7 +11,7 @@ def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def as_matrix(shape: Shape, axis: int) -> tuple[int, int]:
+def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:
     """The rows and columns of a tensor whose axes from `axis` on are flattened into one."""
     axis = normalize_axis(axis, len(shape))
     return math.prod(shape[:axis]), math.prod(shape[axis:])

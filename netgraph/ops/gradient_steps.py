@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netgraph.errors import GradientError
 from netgraph.ir.backward import Backward
 from netgraph.ir.formula import ScalarFunction
 from netgraph.ir.graph import Graph, Value
-from netgraph.ir.types import (
-    Shape,
-    broadcast_shapes,
-)
+from netgraph.ir.types import Shape, broadcast_shapes
 from netgraph.primitives import elementwise, reduce, reshape
 
 
@@ -36,3 +34,11 @@ def dy_or_zeros(back: Backward, index: int) -> str:
         return back.dy(index)
     zeros = back.temporary(f"zeros_{index}")
     return back.add("ConstantFill", [back.y[index]], [zeros], like_input=True)
+
+
+def refuse_gradients_from(back: Backward, first: int) -> None:
+    """For side results, such as a saved mean, whose gradients would else be dropped in silence."""
+    for index in range(first, len(back.y)):
+        if back.has_dy(index):
+            name = back.y[index]
+            raise GradientError(f"its output {name!r} can be watched, but not differentiated")

@@ -26,3 +26,20 @@ def test_a_nan_reaches_only_the_pixels_that_it_was_interpolated_from():
 
 def test_squeeze_takes_one_axis_as_a_scalar():
     assert check("OnnxSqueeze", np.ones((1, 2, 1), np.float32), np.array(0)).shape == (2, 1)
+
+
+def test_a_nan_is_the_first_of_the_top_values_either_way():
+    x = np.float32([1, np.nan, 3])
+    for largest, second in ((1, 3), (0, 1)):
+        values = check("OnnxTopK", x, np.int64([2]), outputs=2, largest=largest)
+        np.testing.assert_array_equal(values, [np.nan, second])
+
+
+def test_a_pixel_that_is_surely_wrong_has_a_bounded_loss():
+    check("SpatialSoftmaxWithLoss", np.float32([[[[0]], [[100]]]]), np.int32([0]), outputs=2)
+
+
+def test_an_axis_that_is_not_resized_is_not_shifted():
+    x, none = np.float32([[0, 2], [4, 6]]), np.float32([])
+    modes = {"mode": "linear", "coordinate_transformation_mode": "tf_half_pixel_for_nn"}
+    assert check("Resize", x, none, none, np.int64([2, 1]), **modes).tolist() == [[2], [6]]

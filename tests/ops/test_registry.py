@@ -5,14 +5,22 @@ import pytest
 
 from netgraph.autodiff import backward_pass
 from netgraph.errors import GradientError, NetgraphError
+from netgraph.ir.backward import Backward
 from netgraph.ir.encoding import Encoded
 from netgraph.ir.operator import HostOperator, Operator
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, arity, parse_operator
 from netgraph.ir.types import TensorType
 from netgraph.proto import NetDef
 from netgraph.runtime.shapes import infer_ops
 from netgraph.testing import check_backward
-from tests.ops.calls import NAMES, as_array, calls_of, check_against_reference, run_guarded
+from tests.ops.calls import (
+    NAMES,
+    as_array,
+    calls_of,
+    check_against_reference,
+    reference_outputs,
+    run_guarded,
+)
 
 CALLS = [call for name in NAMES for call in calls_of(name)]
 GOOD = [call for call in CALLS if call.sample.error is None]
@@ -105,3 +113,20 @@ def test_gradient(call):
     assert max(check_backward(op, call.inputs, wrt=wrt, elements=12).values()) <= 1e-5
     doubles = {n: v.astype(np.float64) if is_float(v) else v for n, v in call.inputs.items()}
     check_against_reference(op, doubles)
+
+
+@pytest.mark.parametrize(
+    "name", sorted({c.name for c in GOOD if 1 < arity(OPERATORS[c.name].signature)[1][1] < 9})
+)
+def test_no_gradient_of_a_side_result_is_dropped(name):
+    call = [each for each in GOOD if each.name == name][-1]
+    op = call.op()
+    op.output[:] = [f"y{at}" for at in range(arity(OPERATORS[name].signature)[1][1])]
+    back = Backward(op, [f"d{y}" for y in op.output])
+    try:
+        parse_operator(op).gradient(back)
+    except GradientError:
+        return
+    used = {*(blob for added in back.ops for blob in added.input), *back.input_gradients}
+    for y, value in reference_outputs(op, call.inputs).items():
+        assert f"d{y}" in used or not (any(back.input_gradients) and is_float(value)), y

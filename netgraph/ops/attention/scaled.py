@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.errors import NetError
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
 from netgraph.ir.expr import cast, tanh, where
@@ -49,6 +50,10 @@ class _Attending(Operator):
     causal: bool = False
     window: int = 0
     mask_value: float = _HIDDEN
+
+    def __post_init__(self) -> None:
+        if self.window > 0 and not self.causal:
+            raise NetError("a window has a meaning only with causal")
 
     def _scale(self, q: Any) -> float:
         return 1 / math.sqrt(max(q.shape[3], 1)) if self.scale is None else self.scale
@@ -255,6 +260,7 @@ class ScaledDotProductAttention(_Attending):
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         for inputs, args in cls._calls(rng):
             yield Sample(*inputs, **args)
+        yield Sample(*inputs, window=2, error="only with causal")
         yield Sample(inputs[0][:, :3], *inputs[1:], error="3 heads cannot share 2")
 
 

@@ -84,6 +84,14 @@ def _unpool_channel(channel: int, dx: Any, dy: Any, argmax: Any, rois: Any, g: A
                 dx[target + argmax[at]] += dy[at]
 
 
+def _reference_bins(low: Any, high: Any, parts: int) -> list[slice]:
+    first, last = (int(np.copysign(np.floor(abs(float(end)) + 0.5), end)) for end in (low, high))
+    step = np.float32(max(last - first + 1, 1)) / np.float32(parts)
+    edges = np.arange(parts + 1, dtype=np.float32) * step
+    starts, stops = ((first + e.astype(int)).clip(0) for e in (np.floor(edges), np.ceil(edges)))
+    return list(map(slice, starts, stops[1:]))
+
+
 class _Pooling(RegionPooling):
     order: Literal["NCHW"] = "NCHW"
     ignored_args = ("is_test", "sampling_ratio")
@@ -121,10 +129,8 @@ class RoIPool(_Pooling):
         for roi, (image, box) in enumerate(zip(*split_regions(rois), strict=True)):
             x1, y1, x2, y2 = box * x.dtype.type(self.spatial_scale)
             for i, j in np.ndindex(shape[2:]):
-                rows = slice(*_bin_span(y1, y2, i, self.pooled_h, x.shape[2]))
-                inside = places[
-                    rows, slice(*_bin_span(x1, x2, j, self.pooled_w, x.shape[3]))
-                ].ravel()
+                rows = _reference_bins(y1, y2, self.pooled_h)[i]
+                inside = places[rows, _reference_bins(x1, x2, self.pooled_w)[j]].ravel()
                 if inside.size:
                     values = x[image].reshape(x.shape[1], places.size)[:, inside]
                     y[roi, :, i, j], argmax[roi, :, i, j] = values.max(1), inside[values.argmax(1)]

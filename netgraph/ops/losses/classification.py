@@ -1,5 +1,6 @@
 """Cross-entropy of probabilities with integer labels, accuracy, and the mean of a loss."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from netgraph.primitives import elementwise, reduce, reshape
 
 def _matrix(x: Any) -> tuple[int, int]:
     """A vector is one row."""
-    return (x.shape[0], int(np.prod(x.shape[1:]))) if x.ndim > 1 else (1, x.size)
+    return (x.shape[0], math.prod(x.shape[1:])) if x.ndim > 1 else (1, x.size)
 
 
 @register("LabelCrossEntropy")
@@ -141,9 +142,11 @@ class Accuracy(Operator):
         return [reshape(graph, fraction, ())]
 
     def reference(self, x: Any, labels: Any) -> Any:
-        picked = x[reference_one_hot(labels, x)][:, None]
-        rank = self._outranks(x, picked, np.arange(x.shape[1]), labels.reshape(-1, 1)).sum(1)
-        return np.array(np.sum(rank < min(self.top_k, x.shape[1])) / max(len(x), 1), FLOAT32)
+        right = 0
+        for row, label in zip(x, labels.ravel(), strict=True):
+            beaten = np.sum(row[:label] < row[label]) + np.sum(row[label:] <= row[label])
+            right += len(row) - beaten < min(self.top_k, len(row))
+        return np.array(right / max(len(x), 1), FLOAT32)
 
     def gradient(self, back: Backward) -> None:
         """A count has no slope."""

@@ -23,6 +23,10 @@ def _row_sum(graph: Graph, *inputs: Value, of: Any) -> Value:
     return reduce(graph, "sum", [1], *inputs, of=of)
 
 
+def _norms(rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows, axis=1, keepdims=True).clip(_SMALLEST_SQUARE**0.5)
+
+
 def _onnx_row_sum(onnx: Exporter, x: str) -> str:
     return onnx.node("ReduceSum", x, onnx.constant([1], INT64), keepdims=0)
 
@@ -34,7 +38,7 @@ def _sample_pairs(rng: np.random.Generator) -> Iterable[list[np.ndarray]]:
 
 
 class _Pairwise(Operator):
-    """A sum of `term` over each row. `term` and `slopes` take `Expr`s, or arrays if `xp` is NumPy."""
+    """A sum of `term` over each row."""
 
     signature = "A, B -> Y"
     gradient_count: ClassVar[int] = 2
@@ -44,11 +48,11 @@ class _Pairwise(Operator):
         return math.prod(x.shape[:1]), math.prod(x.shape[1:])
 
     @staticmethod
-    def term(a: Any, b: Any, xp: Any = expr) -> Any:
+    def term(a: Any, b: Any) -> Any:
         raise NotImplementedError
 
     @staticmethod
-    def slopes(a: Any, b: Any, xp: Any = expr) -> tuple[Any, ...]:
+    def slopes(a: Any, b: Any) -> tuple[Any, ...]:
         raise NotImplementedError
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
@@ -60,8 +64,12 @@ class _Pairwise(Operator):
     def backward(self, graph: Graph, a: Value, b: Value, dy: Value) -> Any:
         return elementwise(graph, lambda a, b, dy: [s * dy for s in self.slopes(a, b)], a, b, dy)
 
-    def reference_slopes(self, a: Any, b: Any) -> tuple[Any, ...]:
-        return self.slopes(a, b, np)
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Y, from two matrices."""
+        raise NotImplementedError
+
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+        raise NotImplementedError
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         common_dtype(inputs)
@@ -73,7 +81,7 @@ class _Pairwise(Operator):
         return [reshape(graph, y, [y.size])]
 
     def reference(self, a: Any, b: Any) -> Any:
-        return self.term(a, b, np).reshape(self.matrix(a)).sum(1)
+        return self.reference_rows(a.reshape(self.matrix(a)), b.reshape(self.matrix(a)))
 
     def gradient(self, back: Backward) -> None:
         results = [back.dx(at) for at in range(self.gradient_count)]
@@ -122,12 +130,18 @@ class SquaredL2Distance(_Pairwise):
     """Y[i] = sum((A[i] - B[i]) ** 2) / 2"""
 
     @staticmethod
-    def term(a: Any, b: Any, xp: Any = expr) -> Any:
+    def term(a: Any, b: Any) -> Any:
         return (a - b) * (a - b) * 0.5
 
     @staticmethod
-    def slopes(a: Any, b: Any, xp: Any = expr) -> tuple[Any, ...]:
+    def slopes(a: Any, b: Any) -> tuple[Any, ...]:
         return a - b, b - a
+
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.square(a - b).sum(1) / 2
+
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+        return a - b, -(a - b)
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
         gap = onnx.node("Sub", a, b)
@@ -140,13 +154,19 @@ class L1Distance(_Pairwise):
     """Y[i] = sum(abs(A[i] - B[i]))"""
 
     @staticmethod
-    def term(a: Any, b: Any, xp: Any = expr) -> Any:
+    def term(a: Any, b: Any) -> Any:
         return abs(a - b)
 
     @staticmethod
-    def slopes(a: Any, b: Any, xp: Any = expr) -> tuple[Any, ...]:
-        sign = xp.where(a > b, 1, xp.where(a < b, -1, a - b))
+    def slopes(a: Any, b: Any) -> tuple[Any, ...]:
+        sign = expr.where(a > b, 1, expr.where(a < b, -1, a - b))
         return sign, -sign
+
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.abs(a - b).sum(1)
+
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.sign(a - b), np.sign(b - a)
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
         return _onnx_row_sum(onnx, onnx.node("Abs", onnx.node("Sub", a, b)))
@@ -157,11 +177,17 @@ class DotProduct(_Pairwise):
     """Y[i] = sum(A[i] * B[i])"""
 
     @staticmethod
-    def term(a: Any, b: Any, xp: Any = expr) -> Any:
+    def term(a: Any, b: Any) -> Any:
         return a * b
 
     @staticmethod
-    def slopes(a: Any, b: Any, xp: Any = expr) -> tuple[Any, ...]:
+    def slopes(a: Any, b: Any) -> tuple[Any, ...]:
+        return b, a
+
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", a, b)
+
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
         return b, a
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
@@ -180,12 +206,18 @@ class CrossEntropy(_Pairwise):
         return _Pairwise.matrix(x) if x.ndim > 1 else (1, x.size)
 
     @staticmethod
-    def term(a: Any, b: Any, xp: Any = expr) -> Any:
-        return -b * xp.log(xp.maximum(a, SMALLEST_PROBABILITY))
+    def term(a: Any, b: Any) -> Any:
+        return -b * expr.log(expr.maximum(a, SMALLEST_PROBABILITY))
 
     @staticmethod
-    def slopes(a: Any, b: Any, xp: Any = expr) -> tuple[Any, ...]:
-        return (-b / xp.maximum(a, SMALLEST_PROBABILITY),)
+    def slopes(a: Any, b: Any) -> tuple[Any, ...]:
+        return (-b / expr.maximum(a, SMALLEST_PROBABILITY),)
+
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return -(b * np.log(a.clip(SMALLEST_PROBABILITY))).sum(1)
+
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+        return (-b / a.clip(SMALLEST_PROBABILITY),)
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
         floor = onnx.node("CastLike", onnx.constant(SMALLEST_PROBABILITY, np.float32), a)
@@ -198,28 +230,23 @@ class CosineSimilarity(_Pairwise):
     """Y[i] = sum(A[i] * B[i]) / (norm(A[i]) * norm(B[i])), where a norm is at least 1e-6."""
 
     @staticmethod
-    def _cosine(ab: Any, aa: Any, bb: Any, xp: Any = expr) -> Any:
+    def _cosine(ab: Any, aa: Any, bb: Any) -> Any:
         return (
             ab
-            / xp.sqrt(xp.maximum(aa, _SMALLEST_SQUARE))
-            / xp.sqrt(xp.maximum(bb, _SMALLEST_SQUARE))
+            / expr.sqrt(expr.maximum(aa, _SMALLEST_SQUARE))
+            / expr.sqrt(expr.maximum(bb, _SMALLEST_SQUARE))
         )
 
-    def _slopes(self, a: Any, b: Any, ab: Any, aa: Any, bb: Any, xp: Any = expr) -> tuple[Any, ...]:
+    def _slopes(self, a: Any, b: Any, ab: Any, aa: Any, bb: Any) -> tuple[Any, ...]:
         return tuple(
             self._cosine(
-                other - own * xp.where(square > _SMALLEST_SQUARE, ab / square, 0), aa, bb, xp
+                other - own * expr.where(square > _SMALLEST_SQUARE, ab / square, 0), aa, bb
             )
             for own, other, square in ((a, b, aa), (b, a, bb))
         )
 
     def _products(self, graph: Graph, a: Value, b: Value) -> list[Value]:
         return [_row_sum(graph, *pair, of=DotProduct.term) for pair in ((a, b), (a, a), (b, b))]
-
-    def _reference_products(self, a: Any, b: Any) -> list[np.ndarray]:
-        return [
-            each.reshape(self.matrix(a)).sum(1, keepdims=True) for each in (a * b, a * a, b * b)
-        ]
 
     def forward(self, graph: Graph, a: Value, b: Value) -> Value:
         return elementwise(graph, self._cosine, *self._products(graph, a, b))
@@ -228,13 +255,16 @@ class CosineSimilarity(_Pairwise):
         operands = dy, a, b, *self._products(graph, a, b)
         return elementwise(graph, lambda dy, *v: [s * dy for s in self._slopes(*v)], *operands)
 
-    def reference(self, a: Any, b: Any) -> Any:
-        ab, aa, bb = self._reference_products(a, b)
-        return self._cosine(ab, aa, bb, np).ravel()
+    def reference_rows(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return ((a * b).sum(1, keepdims=True) / _norms(a) / _norms(b)).ravel()
 
-    def reference_slopes(self, a: Any, b: Any) -> tuple[Any, ...]:
-        ab, aa, bb = self._reference_products(a, b)
-        return self._slopes(a, b, ab, aa, bb, np)
+    def reference_slopes(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, ...]:
+        def slope(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+            is_long = np.square(own).sum(1, keepdims=True) > _SMALLEST_SQUARE
+            along = np.where(is_long, (a * b).sum(1, keepdims=True) / _norms(own) ** 2, 0)
+            return (other - along * own) / _norms(a) / _norms(b)
+
+        return slope(a, b), slope(b, a)
 
     def onnx_rows(self, onnx: Exporter, a: str, b: str) -> str:
         floor = onnx.node("CastLike", onnx.constant(_SMALLEST_SQUARE, np.float32), a)

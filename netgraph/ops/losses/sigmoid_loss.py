@@ -30,13 +30,13 @@ class _SigmoidLoss(Operator):
             return 2 * target - 1, 2 * target - 1
         return 1 - target if self.unjoined_lr_loss else 1, target
 
-    def _term(self, x: Any, target: Any, weight: Any = 1, xp: Any = expr) -> Any:
+    def _term(self, x: Any, target: Any, weight: Any = 1) -> Any:
         a, b = self._coefficients(target)
-        return weight * (a * xp.maximum(x, 0) - b * x + a * xp.log1p(xp.exp(-abs(x))))
+        return weight * (a * expr.maximum(x, 0) - b * x + a * expr.log1p(expr.exp(-abs(x))))
 
-    def _slope(self, x: Any, target: Any, weight: Any = 1, xp: Any = expr) -> Any:
+    def _slope(self, x: Any, target: Any, weight: Any = 1) -> Any:
         a, b = self._coefficients(target)
-        return weight * (a / (1 + xp.exp(-x)) - b)
+        return weight * (a / (1 + expr.exp(-x)) - b)
 
     def _check(self, x: TensorType, *others: TensorType) -> TensorType:
         """The type of the loss."""
@@ -77,7 +77,11 @@ class SigmoidCrossEntropyWithLogits(_SigmoidLoss):
         return [reshape(graph, mean, rows)]
 
     def reference(self, x: Any, target: Any, weight: Any = 1) -> Any:
-        return np.asarray(self._term(x, target, weight, np).sum(-1) / max(x.shape[-1], 1))
+        if self.log_D_trick:
+            terms = (2 * target - 1) * np.logaddexp(0, -x)
+        else:
+            terms = (1 - target if self.unjoined_lr_loss else 1) * np.logaddexp(0, x) - target * x
+        return np.asarray((weight * terms).sum(-1) / max(x.shape[-1], 1))
 
     def gradient(self, back: Backward) -> None:
         back.add(f"{self.op_type}Gradient", [back.dy(0), *back.x], [back.dx(0)], inherit=True)
@@ -126,7 +130,12 @@ class SigmoidCrossEntropyWithLogitsGradient(_SigmoidLoss):
         return [elementwise(graph, lambda dy, *v: dy / count * self._slope(*v), dy, *inputs[1:])]
 
     def reference(self, dy: Any, x: Any, target: Any, weight: Any = 1) -> Any:
-        return dy[..., None] / max(x.shape[-1], 1) * self._slope(x, target, weight, np)
+        p = 1 / (1 + np.exp(-x))
+        if self.log_D_trick:
+            slope = (2 * target - 1) * (p - 1)
+        else:
+            slope = (1 - target if self.unjoined_lr_loss else 1) * p - target
+        return dy[..., None] / max(x.shape[-1], 1) * weight * slope
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

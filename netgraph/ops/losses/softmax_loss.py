@@ -19,7 +19,7 @@ from netgraph.ir.types import (
     require,
     require_shape,
 )
-from netgraph.ops.extents import as_matrix
+from netgraph.ops.extents import matrix_shape
 from netgraph.ops.losses.labels import (
     SMALLEST_PROBABILITY,
     check_labels,
@@ -35,6 +35,21 @@ from netgraph.primitives import elementwise, reduce, reshape
 _LARGEST_SURPRISE = -math.log(SMALLEST_PROBABILITY)
 
 
+def softmax_loss_gradient(back: Backward, **softmax: Any) -> None:
+    """For an op that gives P and a loss. `softmax` has the arguments of the Softmax that P is."""
+    p, parts = back.y[0], []
+    both = back.has_dy(0) and back.has_dy(1)
+    if back.has_dy(1):
+        dx = back.temporary("from_loss") if both else back.dx(0)
+        inputs = [*back.x, p, back.dy(1)]
+        parts.append(back.add(f"{back.op.type}Gradient", inputs, [dx], inherit=True))
+    if back.has_dy(0):
+        dx = back.temporary("from_p") if both else back.dx(0)
+        parts.append(back.add("SoftmaxGradient", [p, back.dy(0)], [dx], **softmax))
+    if both:
+        back.add("Sum", parts, [back.dx(0)])
+
+
 class _SoftmaxLoss(Operator):
     scale: float = 1.0
     label_prob: bool = False
@@ -42,7 +57,7 @@ class _SoftmaxLoss(Operator):
     axis: int = 1
 
     def _matrix(self, x: Any) -> tuple[int, int]:
-        return as_matrix(x.shape, self.axis)
+        return matrix_shape(x.shape, self.axis)
 
     def _check(self, x: TensorType, labels: TensorType, *weights: TensorType) -> None:
         rows = self._matrix(x)[0]
@@ -123,17 +138,7 @@ class SoftmaxWithLoss(_SoftmaxLoss):
         return np.exp(logs).reshape(x.shape), np.asarray(loss, x.dtype)
 
     def gradient(self, back: Backward) -> None:
-        p, parts = back.y[0], []
-        both = back.has_dy(0) and back.has_dy(1)
-        if back.has_dy(1):
-            dx = back.temporary("from_loss") if both else back.dx(0)
-            inputs = [*back.x, p, back.dy(1)]
-            parts.append(back.add("SoftmaxWithLossGradient", inputs, [dx], inherit=True))
-        if back.has_dy(0):
-            dx = back.temporary("from_p") if both else back.dx(0)
-            parts.append(back.add("SoftmaxGradient", [p, back.dy(0)], [dx], axis=self.axis))
-        if both:
-            back.add("Sum", parts, [back.dx(0)])
+        softmax_loss_gradient(back, axis=self.axis)
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         (x, labels, *given), dtype = inputs, onnx.type_of(inputs[0]).dtype

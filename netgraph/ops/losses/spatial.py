@@ -12,6 +12,7 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INDICES, INT64, TensorType, common_dtype, require, require_shape
 from netgraph.ops.losses.labels import SMALLEST_PROBABILITY
+from netgraph.ops.losses.softmax_loss import softmax_loss_gradient
 from netgraph.ops.range_check import in_range
 from netgraph.ops.softmax.ops import SoftmaxPass, reference_log_softmax
 from netgraph.primitives import elementwise, iota, reduce, reshape
@@ -78,11 +79,11 @@ class SpatialSoftmaxWithLoss(_PerPixel):
 
     def reference(self, *inputs: Any) -> Any:
         logs = reference_log_softmax(inputs[0], (1,))
-        return np.exp(logs), -(self._reference_targets(*inputs) * logs).sum()
+        surprise = np.minimum(-logs, -np.log(SMALLEST_PROBABILITY))
+        return np.exp(logs), (self._reference_targets(*inputs) * surprise).sum()
 
     def gradient(self, back: Backward) -> None:
-        inputs = [*back.x, back.y[0], back.dy(1)]
-        back.add("SpatialSoftmaxWithLossGradient", inputs, [back.dx()], inherit=True)
+        softmax_loss_gradient(back, axis=1, flatten=False)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -12,14 +12,9 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import Shape, TensorType, common_dtype, normalize_axis, require
+from netgraph.ops.extents import matrix_shape
 from netgraph.primitives import elementwise, reduce, reshape, transpose
 from netgraph.primitives.product import matmul
-
-
-def matrix_shape(shape: Shape, axis: int) -> tuple[int, int]:
-    """A tensor flattened to two axes at `axis`."""
-    axis = normalize_axis(axis, len(shape))
-    return math.prod(shape[:axis]), math.prod(shape[axis:])
 
 
 def as_matrix(graph: Graph, x: Value, axis: int, transposed: bool = False) -> Value:

@@ -11,7 +11,8 @@ from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import NUMBERS, Shape, TensorType, broadcast_shapes, common_dtype, require
-from netgraph.ops.matmul.dense import as_matrix, matrix_shape
+from netgraph.ops.extents import matrix_shape
+from netgraph.ops.matmul.dense import as_matrix
 from netgraph.ops.matmul.integers import number_product
 from netgraph.ops.sample_tensors import draws
 from netgraph.primitives import reduce, reshape, transpose

@@ -14,6 +14,7 @@ from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import TensorType, common_dtype, require, require_shape
 from netgraph.ops.extents import count_over
+from netgraph.ops.gradient_steps import refuse_gradients_from
 from netgraph.ops.normalization import moments
 from netgraph.ops.normalization.channels import PerChannel, sample_images, with_channels_first
 from netgraph.primitives import elementwise, reduce
@@ -108,12 +109,16 @@ class SpatialBN(_BatchNorm):
         if not (x.size or self.is_test):
             mean = inverse = np.zeros_like(scale)
         y = (x - mean) * inverse * scale + bias
-        vectors = (*self._blend(x, old[0], old[1], mean, var), mean, inverse)
+        seen = x.size // max(scale.size, 1) * (self.num_batches if old[2:] else 1)
+        share, unbiased = 1 - self.momentum if seen else 0, var * seen / max(seen - 1, 1)
+        running = ((1 - share) * a + share * b for a, b in zip(old, (mean, unbiased), strict=False))
+        vectors = (*running, mean, inverse)
         return y if self.is_test else (y, *map(np.ravel, vectors))
 
     def gradient(self, back: Backward) -> None:
         if back.x[5:]:
             raise GradientError("with num_batches, its gradient needs sums from the other batches")
+        refuse_gradients_from(back, 3)  # the running averages count as constants
         statistics = back.x[3:] if self.is_test else back.y[3:]
         inputs = [*back.x[:2], back.dy(0), *statistics]
         back.add("SpatialBNGradient", inputs, [back.dx(at) for at in range(3)], inherit=True)

@@ -12,6 +12,7 @@ from netgraph.ir.operator import Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT64, Shape, TensorType, common_dtype, require, require_shape
 from netgraph.ops.extents import folded_shape, with_extent
+from netgraph.ops.gradient_steps import refuse_gradients_from
 from netgraph.ops.normalization import moments
 from netgraph.ops.normalization.channels import PerChannel, sample_images, with_channels_first
 from netgraph.primitives import reshape
@@ -85,6 +86,7 @@ class _Forward(_Grouped):
         return unit * scale + bias, mean.reshape(flat), inverse.reshape(flat)
 
     def saved_statistics(self, back: Backward) -> Sequence[str]:
+        refuse_gradients_from(back, 1)
         return back.y[1:] if len(back.y) == 3 else ()
 
 

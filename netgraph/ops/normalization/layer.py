@@ -24,7 +24,8 @@ from netgraph.ir.types import (
 )
 from netgraph.kernels.jit import kernel
 from netgraph.kernels.vector import first_lanes, lane_sum, lanes, like, load, splat, store
-from netgraph.ops.extents import as_matrix
+from netgraph.ops.extents import matrix_shape
+from netgraph.ops.gradient_steps import refuse_gradients_from
 from netgraph.ops.normalization import moments
 from netgraph.primitives import elementwise, reshape
 
@@ -101,7 +102,7 @@ class _LayerNorm(Operator):
         return x.shape[:axis], x.shape[axis:]
 
     def _matrix(self, x: Any) -> tuple[int, int]:
-        return as_matrix(x.shape, self.axis)
+        return matrix_shape(x.shape, self.axis)
 
     def _check_vectors(self, x: TensorType, vectors: Sequence[TensorType]) -> None:
         if bool(vectors) != self.elementwise_affine:
@@ -150,6 +151,7 @@ class LayerNorm(_LayerNorm):
         return y.astype(x.dtype).reshape(x.shape), mean, std
 
     def gradient(self, back: Backward) -> None:
+        refuse_gradients_from(back, 1)
         saved = back.y
         if len(saved) < 3:
             saved = [back.temporary(name) for name in ("y", "mean", "std")]

@@ -24,8 +24,10 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.along_axis import AlongAxis
+from netgraph.ops.gradient_steps import refuse_gradients_from
+from netgraph.ops.images import Order
 from netgraph.ops.normalization import lrn_kernels
-from netgraph.ops.normalization.channels import Order, with_channels_first
+from netgraph.ops.normalization.channels import with_channels_first
 from netgraph.ops.normalization.lrn_kernels import Neighbourhood
 
 
@@ -178,6 +180,7 @@ class LRN(_Lrn):
         return x * scale**-self.beta, scale
 
     def gradient(self, back: Backward) -> None:
+        refuse_gradients_from(back, 1)
         back.add("LRNGradient", [back.x[0], back.y[0], back.dy(0)], [back.dx(0)], inherit=True)
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:

@@ -25,7 +25,7 @@ from netgraph.primitives import elementwise, reduce
 
 
 class _Norm(Operator):
-    """`norm(sum(term(x)))`. The methods take `Expr`s, or arrays if `xp` is NumPy."""
+    """`norm(sum(term(x)))`."""
 
     def folded(self, x: Any) -> Shape:
         raise NotImplementedError
@@ -37,12 +37,18 @@ class _Norm(Operator):
     def term(self, x: Any) -> Any:
         return x * x
 
-    def norm(self, total: Any, xp: Any = expr) -> Any:
-        return xp.sqrt(xp.maximum(total, self.floor()))
+    def norm(self, total: Any) -> Any:
+        return expr.sqrt(expr.maximum(total, self.floor()))
 
-    def slope(self, x: Any, norm: Any, xp: Any = expr) -> Any:
+    def slope(self, x: Any, norm: Any) -> Any:
         """The norm's derivative by x, where the sum is above its floor."""
         return x / norm
+
+    def reference_norm(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The norm, and its derivative by x."""
+        squares = np.square(x).sum(self.folded(x), keepdims=True)
+        norm = np.sqrt(squares.clip(self.floor()))
+        return norm, np.where(squares <= self.floor(), 0, x / norm)
 
     def onnx_norm(self, onnx: Exporter, x: str, axes: str) -> str:
         floor = onnx.constant(self.floor(), onnx.type_of(x).dtype)
@@ -80,11 +86,15 @@ class _L1AlongAxis(_L2AlongAxis):
     def floor(self) -> float:
         return 0
 
-    def norm(self, total: Any, xp: Any = expr) -> Any:
-        return xp.where(total == 0, 1, total)
+    def norm(self, total: Any) -> Any:
+        return expr.where(total == 0, 1, total)
 
-    def slope(self, x: Any, norm: Any, xp: Any = expr) -> Any:
-        return xp.where(x > 0, 1, xp.where(x < 0, -1, x))
+    def slope(self, x: Any, norm: Any) -> Any:
+        return expr.where(x > 0, 1, expr.where(x < 0, -1, x))
+
+    def reference_norm(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        norm = np.abs(x).sum(self.folded(x), keepdims=True)
+        return norm + (norm == 0), np.sign(x)
 
     def onnx_norm(self, onnx: Exporter, x: str, axes: str) -> str:
         zero, one = (onnx.constant(value, onnx.type_of(x).dtype) for value in (0, 1))
@@ -122,7 +132,7 @@ class _Forward(_Norm):
         return [elementwise(graph, lambda x, norm: x / norm, x, norm)]
 
     def reference(self, x: Any) -> Any:
-        return x / self.norm(np.sum(self.term(x), self.folded(x), keepdims=True), np)
+        return x / self.reference_norm(x)[0]
 
     def gradient(self, back: Backward) -> None:
         back.add(f"{self.op_type}Gradient", [back.x[0], back.dy(0)], [back.dx(0)], inherit=True)
@@ -141,10 +151,10 @@ class _Forward(_Norm):
 class _Gradient(_Norm):
     signature = "X, dY -> dX"
 
-    def _dx(self, x: Any, dy: Any, total: Any, dot: Any, xp: Any = expr) -> Any:
-        norm = self.norm(total, xp)
-        pull = xp.where(total <= self.floor(), 0, dot / norm)
-        return (dy - self.slope(x, norm, xp) * pull) / norm
+    def _dx(self, x: Any, dy: Any, total: Any, dot: Any) -> Any:
+        norm = self.norm(total)
+        pull = expr.where(total <= self.floor(), 0, dot / norm)
+        return (dy - self.slope(x, norm) * pull) / norm
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         x, dy = inputs
@@ -153,10 +163,8 @@ class _Gradient(_Norm):
         return [elementwise(graph, self._dx, x, dy, total, dot)]
 
     def reference(self, x: Any, dy: Any) -> Any:
-        total, dot = (
-            np.sum(each, self.folded(x), keepdims=True) for each in (self.term(x), x * dy)
-        )
-        return self._dx(x, dy, total, dot, np)
+        norm, slope = self.reference_norm(x)
+        return (dy - slope * ((x * dy).sum(self.folded(x), keepdims=True) / norm)) / norm
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.errors import GradientError
 from netgraph.ir.backward import Backward
 from netgraph.ir.export import Exporter
 from netgraph.ir.expr import sqrt
@@ -24,7 +23,7 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.extents import count_over, folded_shape
-from netgraph.ops.gradient_steps import sum_to, sum_to_reference
+from netgraph.ops.gradient_steps import refuse_gradients_from, sum_to, sum_to_reference
 from netgraph.ops.sample_tensors import floats
 from netgraph.primitives import elementwise, reduce
 
@@ -71,8 +70,7 @@ class RMSNormalization(_RootMeanSquare):
         return x * inverse * scale, inverse
 
     def gradient(self, back: Backward) -> None:
-        if back.has_dy(1):
-            raise GradientError("its second output can be watched, but not differentiated")
+        refuse_gradients_from(back, 1)
         back.add(
             f"{self.op_type}Gradient", [back.dy(), *back.x], [back.dx(0), back.dx(1)], inherit=True
         )

@@ -55,9 +55,9 @@ class ClipTensorByScaling(Operator):
         if not self.threshold > 0:
             raise NetError(f"threshold must be above 0, not {self.threshold}")
 
-    def _ratio(self, norm: Any, factor: Any = 1, xp: Any = expr) -> Any:
+    def _ratio(self, norm: Any, factor: Any = 1) -> Any:
         limit = self.threshold * factor
-        return xp.where(norm > limit, limit / xp.maximum(norm, limit), 1)
+        return expr.where(norm > limit, limit / expr.maximum(norm, limit), 1)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         common_dtype(inputs)
@@ -73,7 +73,8 @@ class ClipTensorByScaling(Operator):
         return [elementwise(graph, lambda x, ratio: x * ratio, inputs[0], ratio)]
 
     def reference(self, x: Any, norm: Any, factor: Any = 1) -> Any:
-        return x * self._ratio(norm.item(), np.asarray(factor).item(), np).item()
+        limit = self.threshold * np.asarray(factor).item()
+        return x * (limit / norm.reshape(())) if norm.item() > limit else x
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -24,11 +24,11 @@ class Lars(Operator):
     lr_min: float = 0.02
     signature = "X, dX, weight_decay, trust, lr_max -> factor"
 
-    def _factor(self, xp: Any, x2: Any, dx2: Any, decay: Any, trust: Any, most: Any) -> Any:
-        """From the sums of squares, as `Expr`s or arrays."""
-        ratio = xp.sqrt(dx2 / xp.where(x2 == 0, 1, x2))
-        factor = xp.where(x2 == 0, 1, trust / (ratio + decay + self.offset))
-        return xp.maximum(xp.minimum(factor, most), self.lr_min)
+    def _factor(self, x2: Any, dx2: Any, decay: Any, trust: Any, most: Any) -> Any:
+        """From the sums of squares."""
+        ratio = expr.sqrt(dx2 / expr.where(x2 == 0, 1, x2))
+        factor = expr.where(x2 == 0, 1, trust / (ratio + decay + self.offset))
+        return expr.maximum(expr.minimum(factor, most), self.lr_min)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         x, dx, *scalars = inputs
@@ -39,15 +39,17 @@ class Lars(Operator):
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:
         def formula(*values: Any) -> Any:
-            return self._factor(expr, *(expr.cast(each, inputs[0].dtype) for each in values))
+            return self._factor(*(expr.cast(each, inputs[0].dtype) for each in values))
 
         flat = [reshape(graph, each, [each.size]) for each in inputs]
         squares = [reduce(graph, "sum", [0], each, of=lambda x: x * x) for each in flat[:2]]
         return [elementwise(graph, formula, *squares, *flat[2:])]
 
     def reference(self, *inputs: Any) -> Any:
-        squares = [np.sum(each**2).reshape(1) for each in inputs[:2]]
-        return self._factor(np, *squares, *(each.item() for each in inputs[2:]))
+        (x, dx), (decay, trust, most) = inputs[:2], (each.item() for each in inputs[2:])
+        norm = np.linalg.norm(x)
+        factor = trust / (np.linalg.norm(dx) / norm + decay + self.offset) if norm else 1
+        return np.maximum(np.minimum([factor], most), self.lr_min).astype(x.dtype)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

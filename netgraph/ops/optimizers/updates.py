@@ -1,7 +1,7 @@
 """Dense parameter updates. Each is one pass over its tensors, in place.
 
-The `...Rule` classes hold the arguments and the arithmetic, which the sparse updates share. Their
-methods work on `Expr`s, or on arrays when `xp` is NumPy.
+The `...Rule` classes hold the arguments, the arithmetic and its reference, which the sparse
+updates share.
 """
 
 from collections.abc import Iterable, Sequence
@@ -64,19 +64,29 @@ class MomentumRule(Operator):
         new = self.momentum * moment + lr * grad
         return self.momentum * new + lr * grad if self.nesterov else new, new
 
+    def reference_step(self, lr: float, grad: Any, moment: Any) -> tuple[Any, Any]:
+        moment = lr * grad + moment * self.momentum
+        return lr * grad + moment * self.momentum if self.nesterov else moment, moment
+
 
 class AdagradRule(Operator):
     epsilon: float = 1e-5
     decay: float = 1.0
     weight_decay: float = 0.0
 
-    def step(self, lr: Any, param: Any, moment: Any, grad: Any, xp: Any = expr) -> tuple[Any, ...]:
+    def step(self, lr: Any, param: Any, moment: Any, grad: Any) -> tuple[Any, ...]:
         """The new parameter and moment, the effective rate, and the change."""
         if self.weight_decay:
             grad = grad + self.weight_decay * param
         moment = self.decay * moment + grad * grad
-        rate = lr / (xp.sqrt(moment) + self.epsilon)
+        rate = lr / (expr.sqrt(moment) + self.epsilon)
         return param + rate * grad, moment, rate, rate * grad
+
+    def reference_step(self, lr: float, param: Any, moment: Any, grad: Any) -> tuple[Any, ...]:
+        g = grad + param * self.weight_decay if self.weight_decay else grad
+        moment = moment * self.decay + g**2
+        root = np.sqrt(moment) + self.epsilon
+        return param + lr * g / root, moment, lr / root, lr * g / root
 
 
 class AdamRule(Operator):
@@ -84,26 +94,30 @@ class AdamRule(Operator):
     beta2: float = 0.999
     epsilon: float = 1e-5
 
-    def correction(self, iteration: Any, xp: Any = expr) -> Any:
+    def __post_init__(self) -> None:
+        if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
+            raise NetError("beta1 and beta2 must be at least 0 and below 1")
+
+    def correction(self, iteration: Any) -> Any:
         """Makes up for the moments' start at zero. `iteration` is a float."""
         count = iteration + 1
-        return xp.sqrt(1 - xp.power(self.beta2, count)) / (1 - xp.power(self.beta1, count))
+        return expr.sqrt(1 - expr.power(self.beta2, count)) / (1 - expr.power(self.beta1, count))
 
     def step(
-        self,
-        lr: Any,
-        correction: Any,
-        param: Any,
-        first: Any,
-        second: Any,
-        grad: Any,
-        xp: Any = expr,
+        self, lr: Any, correction: Any, param: Any, first: Any, second: Any, grad: Any
     ) -> tuple[Any, ...]:
         """The new parameter and moments, and the change before `lr` scales it."""
         first = self.beta1 * first + (1 - self.beta1) * grad
         second = self.beta2 * second + (1 - self.beta2) * grad * grad
-        direction = correction * first / (xp.sqrt(second) + self.epsilon)
+        direction = correction * first / (expr.sqrt(second) + self.epsilon)
         return param + lr * direction, first, second, direction
+
+    def reference_step(self, t: int, param: Any, m1: Any, m2: Any, grad: Any) -> tuple[Any, ...]:
+        """The new moments, and the change before `lr` scales it. `t` counts from 1."""
+        m1 = m1 * self.beta1 + grad * (1 - self.beta1)
+        m2 = m2 * self.beta2 + grad**2 * (1 - self.beta2)
+        unbiased = m1 / (1 - self.beta1**t)
+        return m1, m2, unbiased * (1 - self.beta2**t) ** 0.5 / (np.sqrt(m2) + self.epsilon)
 
 
 @register("MomentumSGD")
@@ -124,7 +138,7 @@ class MomentumSGD(MomentumRule):
         return _update(graph, 2, self.step, inputs[2:], *inputs[:2])
 
     def reference(self, grad: Any, moment: Any, lr: Any) -> Any:
-        return self.step(lr.item(), grad, moment)
+        return self.reference_step(lr.item(), grad, moment)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -153,7 +167,8 @@ class MomentumSGDUpdate(MomentumRule):
         return _update(graph, 3, self._apply, [lr], grad, moment, param)
 
     def reference(self, grad: Any, moment: Any, lr: Any, param: Any) -> Any:
-        return self._apply(lr.item(), grad, moment, param)
+        step, moment = self.reference_step(lr.item(), grad, moment)
+        return step, moment, param - step
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -180,7 +195,7 @@ class Adagrad(AdagradRule):
         return _update(graph, self.output_count, self.step, inputs[3:], *inputs[:3])
 
     def reference(self, param: Any, moment: Any, grad: Any, lr: Any) -> Any:
-        return self.step(lr.item(), param, moment, grad, np)
+        return self.reference_step(lr.item(), param, moment, grad)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -200,10 +215,6 @@ class Adam(AdamRule):
     signature = "param, m1, m2, grad, lr, iter -> param, m1, m2, step?"
     in_place = [(0, 0), (1, 1), (2, 2)]
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
-            raise NetError("beta1 and beta2 must be at least 0 and below 1")
-
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         param, m1, m2, grad, lr, iteration = inputs
         require_scalar("iter", iteration, INDICES)
@@ -219,8 +230,8 @@ class Adam(AdamRule):
         return _update(graph, self.output_count, self.step, [lr, correction], *tensors)
 
     def reference(self, param: Any, m1: Any, m2: Any, grad: Any, lr: Any, iteration: Any) -> Any:
-        correction = float(self.correction(iteration.item(), np))
-        return self.step(lr.item(), correction, param, m1, m2, grad, np)
+        m1, m2, step = self.reference_step(iteration.item() + 1, param, m1, m2, grad)
+        return param + lr.item() * step, m1, m2, step
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
@@ -240,24 +251,22 @@ class DecayAdagrad(Adam):
     weight_decay: float = 0.0
     bias_correction_first: bool = True
 
-    def correction(self, iteration: Any, xp: Any = expr) -> Any:
-        return 1 / (1 - xp.power(self.beta1 * self.bias_correction_first, iteration + 1))
+    def correction(self, iteration: Any) -> Any:
+        return 1 / (1 - expr.power(self.beta1 * self.bias_correction_first, iteration + 1))
 
     def step(
-        self,
-        lr: Any,
-        correction: Any,
-        param: Any,
-        first: Any,
-        second: Any,
-        grad: Any,
-        xp: Any = expr,
+        self, lr: Any, correction: Any, param: Any, first: Any, second: Any, grad: Any
     ) -> tuple[Any, ...]:
         first, second = self.beta1 * first + (1 - self.beta1) * grad, second + grad * grad
         direction = (
-            correction * first / (xp.sqrt(second) + self.epsilon) + self.weight_decay * param
+            correction * first / (expr.sqrt(second) + self.epsilon) + self.weight_decay * param
         )
         return param + lr * direction, first, second, direction
+
+    def reference_step(self, t: int, param: Any, m1: Any, m2: Any, grad: Any) -> tuple[Any, ...]:
+        m1, m2 = m1 * self.beta1 + grad * (1 - self.beta1), m2 + grad**2
+        unbiased = m1 / (1 - self.beta1**t) if self.bias_correction_first else m1
+        return m1, m2, unbiased / (np.sqrt(m2) + self.epsilon) + param * self.weight_decay
 
 
 @register("RmsProp")
@@ -273,11 +282,9 @@ class RmsProp(Operator):
     signature = "grad, mean_squares, moment, lr -> step, mean_squares, moment"
     in_place = [(0, 0), (1, 1), (2, 2)]
 
-    def step(
-        self, lr: Any, grad: Any, squares: Any, moment: Any, xp: Any = expr
-    ) -> tuple[Any, ...]:
+    def step(self, lr: Any, grad: Any, squares: Any, moment: Any) -> tuple[Any, ...]:
         squares = squares + (1 - self.decay) * (grad * grad - squares)
-        moment = self.momentum * moment + lr * grad / xp.sqrt(squares + self.epsilon)
+        moment = self.momentum * moment + lr * grad / expr.sqrt(squares + self.epsilon)
         return moment, squares, moment
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
@@ -288,7 +295,9 @@ class RmsProp(Operator):
         return _update(graph, 3, self.step, inputs[3:], *inputs[:3])
 
     def reference(self, grad: Any, squares: Any, moment: Any, lr: Any) -> Any:
-        return self.step(lr.item(), grad, squares, moment, np)
+        squares = squares + (grad**2 - squares) * (1 - self.decay)
+        moment = moment * self.momentum + lr.item() * grad / np.sqrt(squares + self.epsilon)
+        return moment, squares, moment
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -31,6 +31,11 @@ class _Pool(Windowed):
     averages: ClassVar[bool] = False
     """With neither, a window gives its sum."""
 
+    @property
+    def _rounds_up(self) -> bool:
+        """Automatic padding settles the output's size by itself."""
+        return self.ceil_mode and self.legacy_pad not in (SAME, SAME_LOWER)
+
     def window_of(self, x: Any) -> Window:
         size = self.parts(x)[1]
         if self.global_pooling:
@@ -55,8 +60,7 @@ class _Pool(Windowed):
         if not self.count_include_pad:
             return none
         # What rounding up adds to the declared padding never counts.
-        rounds_up = self.ceil_mode and self.legacy_pad not in (SAME, SAME_LOWER)
-        return self.per_axis("pad", none) if rounds_up else None
+        return self.per_axis("pad", none) if self._rounds_up else None
 
     def averaged(self, graph: Graph, sums: Value, size: Shape, window: Window) -> Value:
         """Each window's sum, channels last, over the number of its taps that count."""
@@ -80,12 +84,10 @@ class _Pool(Windowed):
     def reference_means(self, sums: np.ndarray, size: Shape, window: Window) -> np.ndarray:
         if not self.averages:
             return sums
-        if self.global_pooling or (self.count_include_pad and not self.ceil_mode):
+        if self.global_pooling or (self.count_include_pad and not self._rounds_up):
             return sums / window.taps
         counted = np.zeros((1, *window.output, 1), sums.dtype)
         if self.count_include_pad:
-            if self.legacy_pad in (SAME, SAME_LOWER):
-                return sums / window.taps
             size = tuple(
                 size + np.reshape(self.per_axis("pad", (0,) * 2 * len(size)), (2, -1)).sum(0)
             )
@@ -145,7 +147,7 @@ class _Forward(_Pool):
         attributes = (
             {} if self.global_pooling else self.onnx_attributes(self.parts(x)[1], self.window_of(x))
         )
-        if attributes and self.ceil_mode:
+        if attributes and self._rounds_up:
             attributes |= {
                 "ceil_mode": 1,
                 "pads": list(self.per_axis("pad", (0,) * 2 * (x.ndim - 2))),
@@ -166,6 +168,7 @@ class _Forward(_Pool):
         yield Sample(x[:1], kernel=3, pad=1, order="NHWC")
         yield Sample(x[:1], kernel=3, stride=2, legacy_pad=3)
         yield Sample(x[0], kernels=[3], pads=[1, 1], count_include_pad=1)
+        yield Sample(x[0], kernel=3, stride=3, legacy_pad=4, ceil_mode=1, count_include_pad=1)
         yield Sample(x[:1], global_pooling=1)
         yield Sample(x[:0], kernel=2)
         yield Sample(x, kernel=7, error="larger than")

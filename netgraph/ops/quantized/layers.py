@@ -40,14 +40,14 @@ from netgraph.ops.vision.resizing import ResizeNearest
 from netgraph.primitives import elementwise
 from netgraph.primitives.quantizing import encoded_as, real_values
 
-_WITH_BIAS = ("Conv", "ConvTranspose", "FC")
-_WITH_PLAIN_OPERANDS = ("Reshape", "RoIAlign", "Slice")
-
 
 class _Int8Layer(Int8Operator):
     float_type: ClassVar[str]
     keeps_levels: ClassVar[bool]
     """Y has X's scale and zero point, unless it is given its own."""
+    has_bias: ClassVar[bool]
+    plain_operands: ClassVar[bool]
+    """The inputs after the first are ordinary tensors, such as a shape."""
     sample: ClassVar[Callable[[np.random.Generator], Sample]]
 
     def __post_init__(self) -> None:
@@ -62,16 +62,16 @@ class _Int8Layer(Int8Operator):
 
     def _bias_form(self, inputs: Sequence[Any]) -> Quantization | None:
         """A bias is added to the sum of integer products, whatever scale it states."""
-        if self.float_type not in _WITH_BIAS or len(inputs) < 3:
+        if not self.has_bias or len(inputs) < 3:
             return None
         return Quantization(inputs[0].encoding.scale * inputs[1].encoding.scale, 0)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         for at, x in enumerate(inputs):
-            if at and self.float_type in _WITH_PLAIN_OPERANDS:
+            if at and self.plain_operands:
                 require(x.encoding is None, f"input {at} must be an ordinary tensor")
             else:
-                is_bias = at == 2 and self.float_type in _WITH_BIAS
+                is_bias = at == 2 and self.has_bias
                 require_int8(f"input {at}", x, [INT32 if is_bias else UINT8])
         y, *rest = self.float_op.infer([x.like(dtype=FLOAT32) if x.encoding else x for x in inputs])
         return [TensorType(y.shape, UINT8, self._form(inputs[0])), *rest]
@@ -107,6 +107,8 @@ def _define(
     float_class: type[Operator],
     *inputs: Any,
     keeps_levels: bool = False,
+    has_bias: bool = False,
+    plain_operands: bool = False,
     with_relu: bool = False,
     **args: Any,
 ) -> None:
@@ -129,7 +131,7 @@ def _define(
     formula = f"Y = {float_type} on Int8 blobs, with Y_scale and Y_zero_point"
     remarks = ["Y has X's scale and zero point by default."] * keeps_levels
     remarks += [f"{name}Relu also takes the maximum with 0."] * with_relu
-    remarks += ["b is int32, in units of X's scale times W's."] * (float_type in _WITH_BIAS)
+    remarks += ["b is int32, in units of X's scale times W's."] * has_bias
     members |= {
         "__doc__": f"{formula}\n\n{' '.join(remarks)}".strip(),
         "__module__": __name__,
@@ -139,6 +141,8 @@ def _define(
         "ignored_args": float_class.ignored_args,
         "float_type": float_type,
         "keeps_levels": keeps_levels,
+        "has_bias": has_bias,
+        "plain_operands": plain_operands,
         "sample": staticmethod(sample),
     }
     register(name, *[f"{name}Relu"] * with_relu)(type(name, (_Int8Layer,), members))
@@ -147,22 +151,29 @@ def _define(
 _IMAGE = (2, 4, 5, 6)
 _BIAS = Encoded(np.array([900, -4000, 70], np.int32), Quantization(1.0, 0))
 
-_define(Conv, _IMAGE, (3, 3, 3, 6), _BIAS, kernel=3, pad=1, with_relu=True)
-_define(ConvTranspose, _IMAGE, (6, 2, 2, 3), _BIAS, kernel=2, stride=2)
-_define(FC, (5, 12), (3, 12), _BIAS)
+_define(Conv, _IMAGE, (3, 3, 3, 6), _BIAS, has_bias=True, kernel=3, pad=1, with_relu=True)
+_define(ConvTranspose, _IMAGE, (6, 2, 2, 3), _BIAS, has_bias=True, kernel=2, stride=2)
+_define(FC, (5, 12), (3, 12), _BIAS, has_bias=True)
 _define(Add, _IMAGE, _IMAGE, with_relu=True)
 _define(Sum, _IMAGE, _IMAGE, with_relu=True)
 _define(AveragePool, _IMAGE, kernel=2, with_relu=True)
 _define(LeakyRelu, _IMAGE, alpha=0.25)
 _define(Sigmoid, _IMAGE)
 _define(Softmax, (3, 7))
-_define(RoIAlign, _IMAGE, np.array([[1, 0, 1, 3, 3]], np.float32), pooled_h=2, pooled_w=2)
+_define(
+    RoIAlign,
+    _IMAGE,
+    np.array([[1, 0, 1, 3, 3]], np.float32),
+    pooled_h=2,
+    pooled_w=2,
+    plain_operands=True,
+)
 _define(MaxPool, _IMAGE, kernel=2, keeps_levels=True, with_relu=True)
 _define(Relu, _IMAGE, keeps_levels=True)
 _define(ChannelShuffle, _IMAGE, group=2, keeps_levels=True)
 _define(Concat, _IMAGE, _IMAGE, order="NHWC", keeps_levels=True)
 _define(Flatten, _IMAGE, keeps_levels=True)
-_define(Reshape, _IMAGE, shape=[8, -1], keeps_levels=True)
+_define(Reshape, _IMAGE, shape=[8, -1], keeps_levels=True, plain_operands=True)
 _define(ResizeNearest, _IMAGE, width_scale=2.0, keeps_levels=True)
-_define(Slice, (3, 7), starts=[1, 2], ends=[-1, 5], keeps_levels=True)
+_define(Slice, (3, 7), starts=[1, 2], ends=[-1, 5], keeps_levels=True, plain_operands=True)
 _define(Transpose, _IMAGE, keeps_levels=True)

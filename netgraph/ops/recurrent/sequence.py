@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from netgraph.errors import GradientError
 from netgraph.ir.backward import Backward
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter, Epilogue
@@ -22,6 +21,7 @@ from netgraph.ir.types import (
     require_dtype,
     require_shape,
 )
+from netgraph.ops.gradient_steps import refuse_gradients_from
 from netgraph.ops.recurrent.timeline import Timeline
 
 
@@ -147,8 +147,7 @@ class Recurrent(Cell):
 
     def gradient(self, back: Backward) -> None:
         results, everything = 1 + self.state_count, 1 + 2 * self.state_count
-        if any(back.has_dy(index) for index in range(results, everything)):
-            raise GradientError("its gates and cells can be watched, but not differentiated")
+        refuse_gradients_from(back, results)
         y = back.y
         if len(y) < everything:  # the forward op kept too little, so run it again
             y = [back.temporary(f"output_{index}") for index in range(everything)]

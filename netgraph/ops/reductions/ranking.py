@@ -180,7 +180,7 @@ class TopK(Operator):
         return [values, values.like(dtype=INT64), TensorType([values.size], INT64)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        if len(inputs) == 1 and not self.op_type:
+        if not self.op_type:  # the copy made below, which has k as an argument and every output
             return None
         return graph.add(TopK(k=self._k(inputs[1:]), axis=self.axis), inputs[0])
 
@@ -319,8 +319,8 @@ class OnnxTopK(ExportedAsIs):
         TopK(axis=self.axis).gradient(back)
 
     def reference(self, x: np.ndarray, k: np.ndarray) -> Any:
-        descending = -self._reversed(x) if x.dtype in FLOATS else ~self._reversed(x)
-        order = descending.argsort(self.axis, kind="stable").take(range(k.item()), self.axis)
+        keys = x if not self.largest else -x if x.dtype in FLOATS else ~x
+        order = np.lexsort((keys, x == x), self.axis).take(range(k.item()), self.axis)  # NaN first
         return np.take_along_axis(x, order, self.axis), order
 
     @classmethod

@@ -1,11 +1,11 @@
 """Optimizer steps for sparse gradients. Only the indexed rows change, once for each index."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from netgraph.errors import NetError
 from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Emitter
@@ -53,11 +53,12 @@ def _bind(
 
 
 def _reference(
-    step: Callable[..., Any], indices: np.ndarray, tables: Sequence[Any], grad: Any, *scalars: Any
+    step: Callable[..., Any], indices: np.ndarray, tables: Sequence[Any], grad: Any
 ) -> tuple[np.ndarray, ...]:
+    """`step(*rows, grad)` gives the tables' new rows, and last a row to report."""
     tables, reports = [table.copy() for table in tables], []
     for index, row in reference_rows(indices, grad, tables[0]):
-        *new_rows, report = step(*(table[index] for table in tables), row, *scalars, xp=np)
+        *new_rows, report = step(*(table[index] for table in tables), row)
         reports.append(report)
         for table, new_row in zip(tables, new_rows, strict=False):
             table[index] = new_row
@@ -84,7 +85,7 @@ class SparseMomentumSGDUpdate(MomentumRule):
     in_place = [(0, 0), (1, 1), (3, 2)]
     updates = {0: 0, 1: 1, 2: 3}
 
-    def _apply(self, param: Any, moment: Any, grad: Any, lr: Any, xp: Any = expr) -> Any:
+    def _apply(self, param: Any, moment: Any, grad: Any, lr: Any) -> Any:
         step, moment = self.step(lr, grad, moment)
         return param - step, moment, step
 
@@ -98,7 +99,11 @@ class SparseMomentumSGDUpdate(MomentumRule):
         _bind(emit, self._apply, indices, [param, moment], [grad, lr], [grad])
 
     def reference(self, grad: Any, moment: Any, lr: Any, param: Any, indices: Any) -> Any:
-        return _reference(self._apply, indices, [param, moment], grad, lr.item())[::-1]
+        def row(param: Any, moment: Any, grad: Any) -> Any:
+            step, moment = self.reference_step(lr.item(), grad, moment)
+            return param - step, moment, step
+
+        return _reference(row, indices, [param, moment], grad)[::-1]
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -113,8 +118,8 @@ class SparseAdagrad(AdagradRule):
     in_place = [(0, 0), (1, 1)]
     updates = {0: 0, 1: 1}
 
-    def _apply(self, param: Any, moment: Any, grad: Any, lr: Any, xp: Any = expr) -> Any:
-        return self.step(lr, param, moment, grad, xp)
+    def _apply(self, param: Any, moment: Any, grad: Any, lr: Any) -> Any:
+        return self.step(lr, param, moment, grad)
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         _validate(inputs[:2], *inputs[2:])
@@ -124,7 +129,8 @@ class SparseAdagrad(AdagradRule):
         _bind(emit, self._apply, inputs[2], outputs, inputs[3:])
 
     def reference(self, param: Any, moment: Any, indices: Any, grad: Any, lr: Any) -> Any:
-        return _reference(self._apply, indices, [param, moment], grad, lr.item())[:2]
+        row = functools.partial(self.reference_step, lr.item())
+        return _reference(row, indices, [param, moment], grad)[:2]
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -145,26 +151,22 @@ class SparseAdam(AdamRule):
     in_place = [(0, 0), (1, 1), (2, 2)]
     updates = {0: 0, 1: 1, 2: 2}
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.beta1 < 1 and 0 <= self.beta2 < 1):
-            raise NetError("beta1 and beta2 must be at least 0 and below 1")
-
-    def _factors(self, iteration: Any, xp: Any = expr) -> tuple[Any, Any]:
+    def _factors(self, iteration: Any) -> tuple[Any, Any]:
         """Of `m1 / sqrt(m2)`; and of `m1`, which is used instead unless it is 0."""
-        correction, count = self.correction(iteration, xp), iteration + 1
+        correction, count = self.correction(iteration), iteration + 1
         if not self.enableRAdam:
             return correction, count * 0
-        longest, faded = 2 / (1 - self.beta2) - 1, xp.power(self.beta2, count)
+        longest, faded = 2 / (1 - self.beta2) - 1, expr.power(self.beta2, count)
         length = longest - 2 * count * faded / (1 - faded)
         share = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
-        plain = xp.where(length < 5, 1 / (1 - xp.power(self.beta1, count)), 0)
-        return correction * xp.sqrt(abs(share)), plain
+        plain = expr.where(length < 5, 1 / (1 - expr.power(self.beta1, count)), 0)
+        return correction * expr.sqrt(abs(share)), plain
 
-    def _apply(self, *values: Any, xp: Any = expr) -> Any:
+    def _apply(self, *values: Any) -> Any:
         param, m1, m2, grad, lr, adaptive, plain = values
-        _, m1, m2, direction = self.step(lr, adaptive, param, m1, m2, grad, xp)
+        _, m1, m2, direction = self.step(lr, adaptive, param, m1, m2, grad)
         if self.enableRAdam:
-            direction = xp.where(plain != 0, plain * m1, direction)
+            direction = expr.where(plain != 0, plain * m1, direction)
         return param + lr * direction, m1, m2, direction
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
@@ -184,8 +186,19 @@ class SparseAdam(AdamRule):
 
     def reference(self, *inputs: Any) -> Any:
         *tables, indices, grad, lr, iteration = inputs
-        factors = map(float, self._factors(iteration.item(), np))
-        return _reference(self._apply, indices, tables, grad, lr.item(), *factors)
+        t, limit = iteration.item() + 1, 2 / (1 - self.beta2) - 1
+
+        def row(param: Any, *state: Any) -> Any:
+            m1, m2, step = self.reference_step(t, param, *state)
+            if self.enableRAdam:
+                rho = limit - 2 * t * self.beta2**t / (1 - self.beta2**t)
+                if rho < 5:
+                    step = m1 / (1 - self.beta1**t)
+                else:
+                    step *= ((rho - 4) * (rho - 2) / rho * limit / (limit - 4) / (limit - 2)) ** 0.5
+            return param + lr.item() * step, m1, m2, step
+
+        return _reference(row, indices, tables, grad)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

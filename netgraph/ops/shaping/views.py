@@ -14,7 +14,7 @@ from netgraph.ir.operator import Operator, Sample
 from netgraph.ir.registry import register
 from netgraph.ir.types import INT32, INT64, MAX_RANK, TensorType, require
 from netgraph.ops.exporting import ExportedAsIs, unless_empty
-from netgraph.ops.extents import as_matrix, folded_shape
+from netgraph.ops.extents import folded_shape, matrix_shape
 from netgraph.ops.sample_tensors import floats, integers
 from netgraph.ops.small_inputs import distinct_axes, int64, integer_list, optional_integers
 from netgraph.primitives import reshape
@@ -166,7 +166,7 @@ class Flatten(_Reshaping):
     axis: int = 1
 
     def new_shape(self, x: Any) -> Sequence[int]:
-        return (x.size, 1) if self.axis == x.ndim else as_matrix(x.shape, self.axis)
+        return (x.size, 1) if self.axis == x.ndim else matrix_shape(x.shape, self.axis)
 
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         return [onnx.node("Flatten", *inputs, axis=self.axis)]
