@@ -15,6 +15,7 @@ def places_in_joins(graph: Graph, excluded: Collection[Value]) -> dict[Value, Bu
         for node in graph.nodes
         if not node.op.takes_pitched(node.inputs)
         for value in (*node.inputs, *node.outputs)
+        if value.ndim > 1  # a part of a vector is dense anyway
     }
     places: dict[Value, Buffer] = {}
     sliced_along: dict[Value, int] = {}

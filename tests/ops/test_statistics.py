@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from netgraph import core, settings, workspace
 from netgraph.errors import FileError
 from netgraph.ir.registry import parse_operator
+from netgraph.kernels.tally import BLOCK
 from netgraph.monitor import Statistics
-from netgraph.ops.statistics.counting import BLOCK
 from netgraph.ops.statistics.summary import decode_record
-from tests import nets
-from tests.nets import assert_close, kernels_of, noise
+from netgraph.ops.statistics.watching import Watched
+from tests.nets import kernels_of, noise
 
 SIZES = st.sampled_from([0, 1, 31, 32, 33, 700, BLOCK - 1, BLOCK, BLOCK + 40, 3 * BLOCK + 5])
 
@@ -134,15 +135,66 @@ def test_integers_few_and_many(values):
     assert_same(watch(x), Statistics.of(x))
 
 
-def test_a_value_and_its_relu_are_measured_together():
-    x = noise(3, 3001)
-    x[1, :4] = np.nan, -np.inf, np.inf, 0
-    net = core.Net("rectify")
-    net.Watch(net.Negative("x", "y"), "before")
-    net.Watch(net.Transpose(net.Relu("y", "y")), "after")
-    net.Exp("y", "z")
-    assert kernels_of(net, {"x": x}, ["before", "after", "z"]).count("_measure_blocks") == 1
-    before, after, z = nets.run(net, {"x": x}, ["before", "after", "z"])
-    assert_same(decode_record(before), Statistics.of(-x))
-    assert_same(decode_record(after), Statistics.of(np.maximum(-x, 0)))
-    assert_close([z], [np.exp(np.maximum(-x, 0))])
+STEPS = {
+    "Relu": lambda x, given: np.maximum(x, 0),
+    "Negative": lambda x, given: -x,
+    "Add row": lambda x, given: x + given["row"],
+    "Mul column": lambda x, given: x * given["column"],
+    "Sub x": lambda x, given: x - given["x"],
+}
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(list(STEPS)), st.booleans()), min_size=2, max_size=5),
+    st.sampled_from([(BLOCK // 8 + 3, 40), (5, BLOCK + 9)]),
+    st.sampled_from([1, 2]),
+)
+@hypothesis_settings(max_examples=12)
+def test_elementwise_steps_are_measured_on_the_way(steps, shape, threads):
+    net, last, outputs = core.Net("chain"), "x", []
+    steps = [*steps[:-1], (steps[-1][0], True)]  # or else x would be taken for a weight
+    for at, (step, kept) in enumerate(steps):
+        op_type, *operands = step.split()
+        last = getattr(net, op_type)([last, *operands], f"y{at}")
+        outputs += [str(net.Watch(last, f"record{at}")), *[str(last)] * kept]
+    space = workspace.Workspace()
+    for more in (0, 3, 1):
+        rows, columns = shape[0] + more, shape[1] + more
+        feeds = {"x": noise(rows, columns), "row": noise(columns), "column": noise(rows, 1)}
+        feeds["x"][1, :4] = np.nan, -np.inf, np.inf, 0
+        for name, value in feeds.items():
+            space.feed_blob(name, value)
+        with settings.override(threads=threads), np.errstate(invalid="ignore"):
+            if not more:
+                assert kernels_of(net, feeds, outputs).count("_interleave") == 1
+                space.create_net(net, outputs=outputs)
+            space.run_net(net)
+            y = feeds["x"]
+            for at, (step, kept) in enumerate(steps):
+                y = STEPS[step](y, feeds)
+                assert_same(decode_record(space.fetch_blob(f"record{at}")), Statistics.of(y))
+                if kept:
+                    np.testing.assert_array_equal(space.fetch_blob(f"y{at}"), y)
+
+
+def test_a_table_that_is_only_looked_up_is_measured_when_it_changes():
+    net = core.Net("embedding")
+    net.Watch("table", "record")
+    net.ReportWatched("record", [])
+    net.Gather(["table", "ids"], "y")
+    feeds, heard = {"table": noise(900, 8), "ids": np.int64([3, 1])}, []
+    assert "_measure_pieces" not in kernels_of(net, feeds, ["y"])
+    space = workspace.Workspace()
+    for name, value in feeds.items():
+        space.feed_blob(name, value)
+    space.create_net(net, outputs=["y"])
+
+    def hear(event):
+        if isinstance(event, Watched):
+            heard.append(decode_record(event.records).max)
+
+    with space.listening(hear):
+        for scale in (1, 2, 4):
+            space.feed_blob("table", feeds["table"] * scale)
+            space.run_net(net)
+    assert heard == [feeds["table"].max() * scale for scale in (1, 2, 4)]

@@ -1,6 +1,7 @@
 """Internal: rewrites of the SSA graph."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 
 from netgraph._settings import settings
 from netgraph.compiler.passes import (
@@ -29,7 +30,6 @@ RULES: tuple[Rule, ...] = (
     integers.multiply_integers,
     layout.share_transposes,
     layout.sink_views,
-    statistics.tally_with_relu,
     # Scales go into weights before fusion would put them into formulas.
     affine.merge_lines,
     affine.scale_weights,
@@ -47,17 +47,25 @@ RULES: tuple[Rule, ...] = (
 )
 
 
+@contextlib.contextmanager
+def _checked(name: str, graph: Graph) -> Iterator[None]:
+    try:
+        yield
+        if settings.guard:
+            graph.verify()
+    except Exception as error:
+        error.add_note(f"In the pass {name}. NETGRAPH_OPTIMIZE=0 turns the passes off.")
+        raise
+
+
 def optimize(graph: Graph, changing: Collection[str], threads: int = 1) -> None:
     """`changing` names the blobs that are not to be taken for weights."""
     remove_dead_code(graph)
     rewriter = Rewriter(graph, changing, threads)
-    for rule in RULES if settings.optimize and len(graph.nodes) > 1 else ():
-        try:
+    if not settings.optimize or len(graph.nodes) < 2:
+        return
+    for rule in RULES:
+        with _checked(rule.__name__, graph):
             rewriter.run(rule)
-            if settings.guard:
-                graph.verify()
-        except Exception as error:
-            error.add_note(
-                f"In the pass {rule.__name__}. NETGRAPH_OPTIMIZE=0 turns the passes off."
-            )
-            raise
+    with _checked(statistics.measure_on_the_way.__name__, graph):
+        statistics.measure_on_the_way(rewriter)

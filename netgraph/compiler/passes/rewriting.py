@@ -21,9 +21,9 @@ class Rewriter:
     def __init__(self, graph: Graph, changing: Collection[str], threads: int = 1) -> None:
         self.graph, self.threads, self._changing = graph, threads, changing
         self.inputs = set(graph.inputs.values())
-        self._survey()
+        self.survey()
 
-    def _survey(self) -> None:
+    def survey(self) -> None:
         graph = self.graph
         self.uses = graph.use_counts()
         self.sole_reader = {v: n for n in graph.nodes for v in n.inputs if self.uses[v] == 1}
@@ -32,7 +32,7 @@ class Rewriter:
 
     def run(self, rule: Rule) -> None:
         if self._stale:
-            self._survey()
+            self.survey()
         self.memo: dict[Any, Any] = {}
         """For the rule's own use."""
         graph, replaced = self.graph, dict[Value, Value]()

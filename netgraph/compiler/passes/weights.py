@@ -10,6 +10,7 @@ from netgraph.ir.computation import Computation
 from netgraph.ir.formula import Formula
 from netgraph.ir.graph import Graph, Node, Value
 from netgraph.ir.sizes import varies
+from netgraph.primitives.taking import Take
 
 
 def _holds_sizes(thing: Any) -> bool:
@@ -29,18 +30,24 @@ def repeats_itself(node: Node) -> bool:
     return not (node.op.effects or _holds_sizes([node.op, *(each.shape for each in node.outputs)]))
 
 
+def _looks_up(node: Node, inputs: Collection[Value]) -> bool:
+    """Whether its first input is an embedding table. Take is also used on activations."""
+    return (
+        isinstance(node.op, Take) and node.inputs[0] in inputs and node.inputs[1].contents is None
+    )
+
+
 def static_values(graph: Graph, changing: Collection[str]) -> set[Value]:
     """The values worth computing only when a weight changes. `changing` names blobs that do often.
 
     An input counts as a weight if it only ever reaches an op's weight slots. A wrong guess costs
     time and nothing else, because a plan checks the versions of its weights on every run.
     """
-    data = set(graph.outputs.values())
+    data, inputs = set(graph.outputs.values()), set(graph.inputs.values())
     for node in reversed(graph.nodes):
         if node.op.effects or not data.isdisjoint(node.outputs):
-            weights = node.op.weight_inputs(node.inputs)
+            weights = (0,) if _looks_up(node, inputs) else node.op.weight_inputs(node.inputs)
             data.update(value for at, value in enumerate(node.inputs) if at not in weights)
-    inputs = set(graph.inputs.values())
     static = {
         v
         for name, v in graph.inputs.items()

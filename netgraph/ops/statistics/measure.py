@@ -115,19 +115,14 @@ def _measure_bytes(emit: Emitter, x: Buffer, result: Buffer) -> None:
 
 
 class Tally(Operator):
-    """The statistics of `summary`, without a header.
-
-    If `rectified`, also those of max(X, 0), and then that itself, from the same trip through memory.
-    """
+    """The statistics of `summary`, without a header."""
 
     buckets: int
     channel_axis: int | None = None
-    rectified: bool = False
 
     def infer(self, inputs: Sequence[TensorType]) -> Sequence[TensorType]:
         channels = 0 if self.channel_axis is None else inputs[0].shape[self.channel_axis]
-        statistics = TensorType([MOMENTS * (1 + channels) + self.buckets], FLOAT64)
-        return [statistics, statistics, inputs[0].like()] if self.rectified else [statistics]
+        return [TensorType([MOMENTS * (1 + channels) + self.buckets], FLOAT64)]
 
     def bind_with(self, whole: Any, emit: Emitter, x: Buffer, output: Buffer) -> None:
         """`whole` is like `measure_portably`, which it replaces for float32."""
@@ -150,8 +145,6 @@ class Tally(Operator):
         self.bind_with(measure_portably, emit, inputs[0], outputs[0])
 
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        if self.rectified:
-            return measure_float32(emit, inputs[0], *outputs)
         (x,), is_whole = inputs, self.channel_axis is None
         if is_whole and x.dtype in (*INDICES, BOOL) and estimate(x.size) <= _FEW_INTEGERS:
             return emit.launch(
@@ -165,17 +158,14 @@ class Tally(Operator):
         self.bind_with(measure_cuda.measure_float32, emit, inputs[0], outputs[0])
 
     def weight_inputs(self, inputs: Sequence[TensorType]) -> Sequence[int]:
-        return () if self.rectified else (0,)
-
-    def may_overwrite(self, input_index: int, output_index: int) -> bool:
-        return output_index == 2
+        return (0,)
 
     def takes_pitched(self, inputs: Sequence[TensorType]) -> bool:
-        return not self.rectified
+        return True
 
     def in_layout(self, axes: Shape, inputs: Sequence[TensorType]) -> Relayout:
         moved = None if self.channel_axis is None else axes.index(self.channel_axis)
-        return Relayout(dataclasses.replace(self, channel_axis=moved), outputs=(2,))
+        return Relayout(dataclasses.replace(self, channel_axis=moved), outputs=())
 
 
 class Measure(Operator):

@@ -1,28 +1,21 @@
 """The moments and the unbounded histogram of float32 values, in one trip through memory."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
-from netgraph.ir.expr import fma, is_finite, maximum, where
+from netgraph.ir.expr import bitcast, fma, is_finite, where
 from netgraph.ir.types import FLOAT64, ceil_div
+from netgraph.kernels.folding import Running, fold_function
 from netgraph.kernels.jit import inline, kernel
-from netgraph.kernels.vector import (
-    Pointer,
-    any_lane,
-    lane_max,
-    lane_min,
-    lane_sum,
-    lanes,
-    like,
-    load,
-    splat,
-    store,
-    traced,
-)
-from netgraph.ops.statistics.counting import BLOCK, WINDOW, tally, tally_scratch, thread_tables
+from netgraph.kernels.lanes import I1, I64, call
+from netgraph.kernels.lazy import intrinsic, types
+from netgraph.kernels.signature import Scratch
+from netgraph.kernels.tally import BLOCK, WINDOW, tally_function
+from netgraph.kernels.vector import Pointer, lanes, load, traced
+from netgraph.ops.statistics.counting import thread_tables
 from netgraph.ops.statistics.summary import (
     BUCKET_SHIFT,
     BUCKETS,
@@ -40,8 +33,8 @@ from netgraph.ops.statistics.summary import (
 )
 
 _ORDINARY = 2.0**-40, 2.0**40  # beyond these peaks, float32 squares would underflow or overflow
-_FEW = 24  # up to this many values are cheaper to find one by one than with another window
-_MAGNITUDE_BITS = 0x7FFFFFFF
+_FEW = 48  # up to this many values are cheaper to find one by one than with another window
+_SAMPLED, _SEARCHED = 32, 4
 
 
 @inline
@@ -65,193 +58,195 @@ def _absorb(
         moments[MAXIMUM] = high if high > moments[MAXIMUM] else moments[MAXIMUM]
 
 
-@inline
-def _measure_one_by_one(
-    x: Pointer, bits: Pointer, size: int, moments: Pointer, counts: Pointer, buckets: int
-) -> None:
-    """For any values at all, in float64."""
-    finite, low, high, centre, total, squares = 0.0, math.inf, -math.inf, 0.0, 0.0, 0.0
-    for at in range(size):
-        value = np.float64(x[at])
-        if not abs(value) < math.inf:
-            moments[POSITIVE_INFS if value > 0 else NEGATIVE_INFS if value < 0 else NANS] += 1
-            continue
-        if value == 0:
-            moments[ZEROS] += 1
-        elif buckets:
-            counts[np.int64(bits[at]) >> BUCKET_SHIFT] += 1
-        centre = centre if finite else value
-        low, high = value if value < low else low, value if value > high else high
-        finite, total, squares = (
-            finite + 1,
-            total + (value - centre),
-            squares + (value - centre) ** 2,
-        )
-    _absorb(moments, finite, low, high, centre + total / finite, squares - total * total / finite)
-
-
-@traced
 def _lesser(a: Any, b: Any) -> Any:
     """One instruction, unlike `minimum`. It gives `b` if `a` is NaN."""
     return where(a < b, a, b)
 
 
-@traced
 def _greater(a: Any, b: Any) -> Any:
     return where(a > b, a, b)
 
 
-@traced
-def _add_sums(total: Any, squares: Any, x: Any, scale: Any, minus_centre: Any) -> Any:
-    deviation = fma(x, scale, minus_centre)
-    return total + deviation, fma(deviation, deviation, squares)
+def _plus(a: Any, b: Any) -> Any:
+    return a + b
 
 
-@traced
-def _finite_or(x: Any, other: Any) -> Any:
-    return where(is_finite(x), x, other)
-
-
-@traced
 def _count(total: Any, condition: Any) -> Any:
     return where(condition, total + 1, total)
 
 
+def _widen_and_add(low: Any, high: Any, total: Any, squares: Any, x: Any, offset: Any) -> Any:
+    deviation = x + offset
+    return _lesser(x, low), _greater(x, high), total + deviation, fma(deviation, deviation, squares)
+
+
+def _widen_if_finite(low: Any, high: Any, x: Any) -> Any:
+    good = is_finite(x)
+    return where(good, _lesser(x, low), low), where(good, _greater(x, high), high)
+
+
+def _add_if_finite(total: Any, squares: Any, finite: Any, x: Any, scale: Any, offset: Any) -> Any:
+    good, deviation = is_finite(x), fma(x, scale, offset)
+    total, squares = (
+        where(good, total + deviation, total),
+        where(good, fma(deviation, deviation, squares), squares),
+    )
+    return total, squares, _count(finite, good)
+
+
+def _place(x: Any, base: Any) -> Any:
+    return (bitcast(x, np.uint32) >> BUCKET_SHIFT) - base
+
+
+_LOW, _HIGH = Running(np.float32("inf"), _lesser), Running(np.float32("-inf"), _greater)
+_SUM = Running(np.float32(0), _plus)  # a block's counts are exact in it too
+_plain_moments = fold_function(_widen_and_add, _LOW, _HIGH, _SUM, _SUM)
+_extremes = fold_function(lambda low, high, x: (_lesser(x, low), _greater(x, high)), _LOW, _HIGH)
+_finite_extremes = fold_function(_widen_if_finite, _LOW, _HIGH)
+_finite_sums = fold_function(_add_if_finite, _SUM, _SUM, _SUM)
+_equal_to = fold_function(lambda count, x, value: _count(count, x == value), _SUM)
+_tally_one_sign = tally_function(_place)
+_tally_both_signs = tally_function(lambda x, base: (_place(x, base), _place(x, base + NEGATIVE)))
+
+
+@inline
+def _count_of(value: float, x: Pointer, size: int) -> int:
+    return int(_equal_to(x, size, (np.float32(value),))[0])
+
+
+@traced
+def _is_under(bits: Any, bucket: Any) -> Any:
+    """Whether the magnitude is below that bucket's, but not zero."""
+    return (bits << 1) - 1 < (bucket << BUCKET_SHIFT + 1) - 1
+
+
+@intrinsic
+def _as_bits(typing: Any, mask: Any) -> Any:
+    def lower(context: Any, b: Any, signature: Any, values: Any) -> Any:
+        return b.zext(b.bitcast(values[0], type(I64)(mask.width)), I64)
+
+    return types.int64(mask), lower
+
+
+@intrinsic
+def _lowest_bit(typing: Any, bits: Any) -> Any:
+    return types.int64(bits), lambda _, b, __, values: call(b, "llvm.cttz.i64", I64, *values, I1(1))
+
+
+@inline
+def _count_under(x: Pointer, size: int, bucket: int, left: int, counts: Pointer) -> None:
+    """Find and count the `left` values for which `_is_under` holds."""
+    at, width = 0, lanes(x)
+    while left > 0 and at < size:
+        found = 0
+        for part in range(0, _SEARCHED * width, width):
+            bits = bitcast(load(x, at + part, size - at - part), np.uint32)
+            found |= _as_bits(_is_under(bits, bucket)) << part
+        while found:
+            counts[np.float32(x[at + _lowest_bit(found)]).view(np.uint32) >> BUCKET_SHIFT] += 1
+            found, left = found & (found - 1), left - 1
+        at += _SEARCHED * width
+
+
 @inline
 def _count_buckets(
-    bits: Pointer, size: int, left: int, low: float, high: float, carries: Pointer, counts: Pointer
-) -> None:
-    """Count the `left` values that are not zero, in windows of buckets from the largest down."""
-    peak = np.float32(high if high > -low else -low)
+    x: Pointer, size: int, left: int, low: float, high: float, counts: Pointer, upcoming: Pointer
+) -> int:
+    """Count the `left` finite values, in windows from the largest down. Returns how many are zeros."""
+    peak, zeros = np.float32(max(abs(low), abs(high))), -1
     floor = int(np.int64(peak.view(np.uint32)) >> BUCKET_SHIFT) + 1
     while left > _FEW and floor > WINDOW:
         floor -= WINDOW
-        for sign in range(0 if high > 0 else NEGATIVE, BUCKETS if low < 0 else NEGATIVE, NEGATIVE):
-            left -= tally(bits, size, BUCKET_SHIFT, sign + floor, carries, counts)
-    limit, at, width = floor << BUCKET_SHIFT, 0, lanes(bits)
-    while left > 0 and at < size:
-        a, b = load(bits, at), load(bits, at + width)
-        if any_lane(_lesser((a & _MAGNITUDE_BITS) - 1, (b & _MAGNITUDE_BITS) - 1) < limit - 1):
-            for each in range(at, at + 2 * width):
-                word = np.int64(bits[each])
-                missed = int(0 < (word & _MAGNITUDE_BITS) < limit)
-                counts[word >> BUCKET_SHIFT] += missed
-                left -= missed
-        at += 2 * width
+        if low < 0 < high:
+            windows = (counts + floor, counts + (floor + NEGATIVE))
+            left -= _tally_both_signs(x, size, (np.uint32(floor),), windows, upcoming)
+        else:
+            base = floor + (NEGATIVE if low < 0 else 0)
+            left -= _tally_one_sign(x, size, (np.uint32(base),), (counts + base,), upcoming)
+        if zeros < 0 and left:
+            zeros = _count_of(0, x, size)
+            left -= zeros
+    if zeros < 0:
+        zeros = _count_of(0, x, size) if left else 0
+        left -= zeros
+    _count_under(x, size, floor, left, counts)
+    return zeros
 
 
 @inline
-def _extremes(x: Pointer, bits: Pointer, size: int, moments: Pointer) -> tuple[Any, Any, int]:
-    """Of the finite values. Zeros and infinities are counted into `moments`, and their sum returned."""
-    width, none = lanes(x), splat(bits, 0)
-    low, high, zeros = splat(x, math.inf), splat(x, -math.inf), none
-    other_low, other_high, other_zeros = low, high, none
-    for at in range(0, size, 2 * width):
-        a, b = load(x, at), load(x, at + width)
-        low, high, zeros = _lesser(a, low), _greater(a, high), _count(zeros, a == 0)
-        other_low, other_high = _lesser(b, other_low), _greater(b, other_high)
-        other_zeros = _count(other_zeros, b == 0)
-    least, most = lane_min(_lesser(low, other_low)), lane_max(_greater(high, other_high))
-    moments[ZEROS] = lane_sum(zeros + other_zeros)
-    if least == -math.inf or most == math.inf:
-        low, high, above, below = splat(x, math.inf), splat(x, -math.inf), none, none
-        for at in range(0, size, width):
-            a = load(x, at)
-            low, high = (
-                _lesser(_finite_or(a, math.inf), low),
-                _greater(_finite_or(a, -math.inf), high),
-            )
-            above, below = _count(above, a == math.inf), _count(below, a == -math.inf)
-        least, most = lane_min(low), lane_max(high)
-        moments[POSITIVE_INFS], moments[NEGATIVE_INFS] = lane_sum(above), lane_sum(below)
-    return np.float64(least), np.float64(most), int(moments[POSITIVE_INFS] + moments[NEGATIVE_INFS])
+def _is_ordinary(low: float, high: float, squares: float) -> bool:
+    peak = max(high, -low)
+    return squares < math.inf and (peak == 0 or _ORDINARY[0] <= peak <= _ORDINARY[1])
 
 
 @inline
-def _measure_vectors(
-    x: Pointer, bits: Pointer, size: int, moments: Pointer, buckets: int, scratch: Any, wary: bool
-) -> bool:
-    """For an even number of vectors. Returns whether some are not finite: the next block is then `wary`."""
-    least, most, infinite = _extremes(x, bits, size, moments)
-    width, peak, factor = lanes(x), max(most, -least), 1.0
+def _awkward_sums(x: Pointer, size: int, low: float, high: float) -> tuple[Any, ...]:
+    """For values of any size, some perhaps not finite. The sums are of `x * factor + offset`."""
+    peak, factor = max(high, -low), 1.0
     while 0 < peak * factor < _ORDINARY[0] and factor < 2.0**120:
         factor *= _ORDINARY[1]
     while peak * factor > _ORDINARY[1]:
         factor *= _ORDINARY[0]
+    scale = np.float32(factor)
+    total, squares, finite = _finite_sums(x, min(size, _SAMPLED), (scale, np.float32(0)))
+    offset = -np.float32(total / finite if finite else min(max(0.0, low), high) * factor)
+    total, squares, finite = _finite_sums(x, size, (scale, offset))
+    return total, squares, int(finite), factor, offset
+
+
+@inline
+def _measure_block(
+    x: Pointer, size: int, moments: Pointer, buckets: int, counts: Pointer, upcoming: Pointer
+) -> None:
     # Sums are taken about a rough mean, so that a large offset does not drown the spread.
-    scale, first, second = like(x, factor), load(x, 0), load(x, width)
-    samples = lane_sum(_count(_count(splat(bits, 0), is_finite(first)), is_finite(second)))
-    some = lane_sum(fma(_finite_or(first, 0), scale, _finite_or(second, 0) * scale))
-    centre = (
-        some / samples if samples else min(max(0.0, least), most) * factor if least <= most else 0.0
-    )
-    offset, finite, nothing = -like(x, centre), size, splat(x, 0)
-    even = odd = (nothing, nothing)
-    wary = wary or infinite > 0
-    if not wary:
-        for at in range(0, size, 2 * width):
-            even = _add_sums(even[0], even[1], load(x, at), scale, offset)
-            odd = _add_sums(odd[0], odd[1], load(x, at + width), scale, offset)
-        wary = any_lane(~is_finite(even[1] + odd[1]))
-    if wary:
-        even, odd, counted = (nothing, nothing), (nothing, nothing), splat(bits, 0)
-        for at in range(0, size, width):
-            deviation = fma(load(x, at), scale, offset)
-            good, (total, squares), even = is_finite(deviation), even, odd
-            odd = (
-                where(good, total + deviation, total),
-                where(good, fma(deviation, deviation, squares), squares),
-            )
-            counted = _count(counted, good)
-        finite = int(lane_sum(counted))
-        moments[NANS] = size - finite - infinite
-    if finite:
-        sums, power = np.float64(lane_sum(even[0] + odd[0])), np.float64(lane_sum(even[1] + odd[1]))
-        spread = max(power - sums * sums / finite, 0.0) / factor**2
-        _absorb(moments, finite, least, most, (sums / finite - offset) / factor, spread)
-        if buckets:
-            _count_buckets(
-                bits, size, finite - int(moments[ZEROS]), least, most, scratch[0], scratch[1]
-            )
-    return finite < size
+    sampled, finite, factor = min(size, _SAMPLED), size, 1.0
+    low, high, total, squares = _plain_moments(x, sampled, (np.float32(0),))
+    offset = -np.float32(total / sampled)
+    if _is_ordinary(low, high, squares):
+        low, high, total, squares = _plain_moments(x, size, (offset,))
+    else:
+        (low, high), squares = _extremes(x, size, ()), np.float32(math.inf)
+    if not _is_ordinary(low, high, squares):
+        above = _count_of(math.inf, x, size) if high == math.inf else 0
+        below = _count_of(-math.inf, x, size) if low == -math.inf else 0
+        if above or below:
+            low, high = _finite_extremes(x, size, ())
+        total, squares, finite, factor, offset = _awkward_sums(
+            x, size, np.float64(low), np.float64(high)
+        )
+        moments[POSITIVE_INFS] += above
+        moments[NEGATIVE_INFS] += below
+        moments[NANS] += size - finite - above - below
+    if not finite:
+        return
+    sums = np.float64(total)
+    spread = max(squares - sums * sums / finite, 0.0) / factor**2
+    _absorb(moments, finite, low, high, (sums / finite - offset) / factor, spread)
+    if buckets:
+        moments[ZEROS] += _count_buckets(x, size, finite, low, high, counts, upcoming)
+    elif low <= 0 <= high:
+        moments[ZEROS] += _count_of(0, x, size)
 
 
 @kernel
-def _measure_blocks(
+def _measure_pieces(
     start: int,
     stop: int,
-    x: Pointer,
-    bits: Pointer,
+    x: Any,
     size: int,
+    length: int,
     rows: Pointer,
     buckets: int,
-    scratch: Any,
-    rectified: tuple[Pointer, Pointer, int],
+    counts: Pointer,
+    upcoming: Any,
 ) -> None:
-    """`rectified` is where max(x, 0) goes, its bits, and how many rows later its moments go, if at all."""
-    wary = False
-    for block in range(start, stop):
-        first = block * BLOCK
-        length = min(BLOCK, size - first)
-        done = length & (-2 * lanes(x))
-        values, words, moments, counted = x + first, bits + first, rows + block * MOMENTS, buckets
-        for turn in range(2 if rectified[2] else 1):
-            if turn:
-                for at in range(0, length, lanes(x)):
-                    store(
-                        rectified[0],
-                        first + at,
-                        maximum(load(values, at, length - at), 0),
-                        length - at,
-                    )
-                values, words = rectified[0] + first, rectified[1] + first
-                moments, counted = moments + rectified[2] * MOMENTS, 0
-            _clear(moments)
-            if done:
-                wary = _measure_vectors(values, words, done, moments, counted, scratch, wary)
-            _measure_one_by_one(
-                values + done, words + done, length - done, moments, scratch[1], counted
-            )
+    for piece in range(start, stop):
+        values, moments = x[0] + piece * x[1], rows + piece * MOMENTS
+        end = min(length, size - piece * length)
+        _clear(moments)
+        for at in range(0, end, BLOCK):
+            ahead = upcoming[0] + (piece * upcoming[1] + at + min(upcoming[1], BLOCK))
+            _measure_block(values + at, min(BLOCK, end - at), moments, buckets, counts, ahead)
 
 
 @kernel
@@ -299,38 +294,51 @@ def measure_few_integers(
             result[MOMENTS + (toward_zero >> BUCKET_SHIFT)] += 1
 
 
-def measure_float32(emit: Any, x: Buffer, result: Buffer, *rectified: Buffer) -> None:
-    """`result` takes the moments, and then the bucket counts if it has room for them.
+class Pieces(NamedTuple):
+    """A tensor that is made or read a piece at a time."""
 
-    `rectified` may be another such result and a tensor, for max(x, 0). Its buckets are those of
-    the positive values, so they need no counting.
+    place: Scratch
+    step: int
+    """From one piece to the next. With 0, each thread has room for just the piece that it is on."""
+
+    @classmethod
+    def of(cls, x: Buffer, length: int) -> "Pieces":
+        return cls(Scratch(x, 0), length)
+
+
+class Measuring:
+    """The launches that measure `size` values in pieces of `length`: `take`, and later `finish`.
+
+    If they are max(x, 0), and `rectifies` measures x, its counts of positive values are theirs too.
     """
-    x, blocks, buckets = emit.dense(x), ceil_div(x.size, BLOCK), result.size - MOMENTS
-    rows, y = (
-        emit.temporary([2 if rectified else 1, blocks, MOMENTS], FLOAT64),
-        rectified[1] if rectified else x,
-    )
-    own_counts, tables = thread_tables(emit, BUCKETS)
-    emit.launch(
-        _measure_blocks,
-        blocks,
-        *(x, x.reinterpret(x.shape, np.uint32), x.size, rows, buckets),
-        (tally_scratch(emit), own_counts),
-        (y, y.reinterpret(y.shape, np.uint32), blocks if rectified else 0),
-        cost=(0.3 if buckets else 0.1) * BLOCK,
-    )
-    for at, (target, counted) in enumerate(
-        zip([result, *rectified[:1]], (buckets, min(buckets, NEGATIVE)), strict=False)
-    ):
-        emit.launch(
-            _merge_blocks,
-            1,
-            rows[at],
-            blocks,
-            tables,
-            emit.threads,
-            buckets,
-            counted,
-            target,
-            cost=1,
+
+    def __init__(
+        self, emit: Any, size: int, length: int, buckets: int, rectifies: "Measuring | None" = None
+    ) -> None:
+        self.emit, self.size, self.length, self.buckets = emit, size, length, buckets
+        self.rows = emit.temporary([ceil_div(size, length), MOMENTS], FLOAT64)
+        self.counts_itself = rectifies is None
+        self.tables: Any = rectifies.tables if rectifies else thread_tables(emit, BUCKETS)
+
+    def take(self, x: Pieces, upcoming: Buffer | None = None) -> None:
+        """Meanwhile, it fetches the next piece of `upcoming`, or else of `x`."""
+        buckets = self.buckets * self.counts_itself
+        ahead = x if upcoming is None else Pieces.of(upcoming, self.length)
+        self.emit.launch(
+            _measure_pieces,
+            self.rows.shape[0],
+            *(tuple(x), self.size, self.length, self.rows, buckets, self.tables[0], tuple(ahead)),
+            cost=(0.25 if buckets else 0.1) * self.length,
         )
+
+    def finish(self, result: Buffer) -> None:
+        counted = self.buckets if self.counts_itself else min(self.buckets, NEGATIVE)
+        tables = self.tables[1], self.emit.threads, self.buckets, counted
+        self.emit.launch(_merge_blocks, 1, self.rows, self.rows.shape[0], *tables, result, cost=1)
+
+
+def measure_float32(emit: Any, x: Buffer, result: Buffer) -> None:
+    """`result` takes the moments, and then the bucket counts if it has room for them."""
+    x, measuring = emit.dense(x), Measuring(emit, x.size, BLOCK, result.size - MOMENTS)
+    measuring.take(Pieces.of(x, BLOCK))
+    measuring.finish(result)
