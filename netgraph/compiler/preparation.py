@@ -20,19 +20,23 @@ def parts_of(
     launches: Sequence[Any], blobs: Mapping[Memory, str], read_later: Collection[Memory]
 ) -> list[Part]:
     """Launches belong together if one reads what another has made."""
-    group_of: dict[Memory, list[int]] = {}
-    groups: dict[int, list[int]] = {}
     made = [
         [m for m in each.memories if m.contents is None and m not in blobs] for each in launches
     ]
+    users: dict[Memory, list[int]] = {}
     for position, memories in enumerate(made):
-        joined = {group_of[memory][0] for memory in memories if memory in group_of}
-        group = sorted([position, *(at for first in joined for at in groups.pop(first))])
-        groups[group[0]] = group
-        group_of.update((memory, group) for at in group for memory in made[at])
-    return [
-        _part([launches[at] for at in groups[first]], blobs, read_later) for first in sorted(groups)
-    ]
+        for memory in memories:
+            users.setdefault(memory, []).append(position)
+    parts, taken = [], set[int]()
+    for first in (at for at in range(len(launches)) if at not in taken):
+        group, pending = {first}, [first]
+        while pending:
+            fresh = {at for memory in made[pending.pop()] for at in users.pop(memory, ())} - group
+            group |= fresh
+            pending += fresh
+        taken |= group
+        parts.append(_part([launches[at] for at in sorted(group)], blobs, read_later))
+    return parts
 
 
 def _part(launches: list[Any], blobs: Mapping[Memory, str], read_later: Collection[Memory]) -> Part:

@@ -1,7 +1,7 @@
 """Where NaNs and infinities come from, as far as statistics can tell without the values."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from netgraph.ir.arguments import nested_nets
@@ -18,6 +18,14 @@ from netgraph.ops.statistics.replay import decides_on
 class _Bad(NamedTuple):
     write: Write
     kind: str
+
+
+def _reached(starts: Iterable[_Bad], links: Mapping[_Bad, list[_Bad]]) -> set[_Bad]:
+    found, fresh = set[_Bad](), set(starts)
+    while fresh:
+        found |= fresh
+        fresh = {each for bad in fresh for each in links[bad]} - found
+    return found
 
 
 class Spread:
@@ -105,9 +113,7 @@ class Spread:
         )
 
     def claims(self) -> Iterator[Claim]:
-        harmful = pending = set(filter(self._does_harm, self._onsets))
-        while pending := {cause for bad in pending for cause in self._causes[bad]} - harmful:
-            harmful = harmful | pending
+        harmful = _reached(filter(self._does_harm, self._onsets), self._causes)
         effects = collections.defaultdict(list)
         for bad, causes in self._causes.items():
             for cause in causes:
@@ -118,17 +124,14 @@ class Spread:
         for root in (each for each in roots if each.write not in told):
             step, series = self._onsets[root], self._series[root.write]
             interval = since_the_last_sample(series, step)
-            reached = pending = {each for each in roots if each.write is root.write}
+            alike = {each for each in roots if each.write is root.write}
             if interval and self._is_state(root):  # one unseen step spoils all the weights
-                reached = pending = {each for each in roots if self._is_state(each)}
+                alike = {each for each in roots if self._is_state(each)}
             in_loop = root.write.op is not None and root.write.op_index in self._loops
             if in_loop:  # one lap hands the values to the next, and the samples mix the laps
                 loop = root.write.op_index
-                reached = pending = {
-                    each for each in roots if each.write.op and each.write.op_index == loop
-                }
-            while pending := {effect for bad in pending for effect in effects[bad]} - reached:
-                reached = reached | pending
+                alike = {each for each in roots if each.write.op and each.write.op_index == loop}
+            reached = _reached(alike, effects)
             finding = self._finding(root)
             finding.message += interval
             if interval and self._is_state(root):
