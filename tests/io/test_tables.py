@@ -36,6 +36,7 @@ def read(tmp_path_factory):
         '1.5,-2,"1,234.5"\n2.5e-1, +4, 6.',
         ",0,1,2\n0,1.5,-2,1234.5\n1,0.25,4,6\n",
         '"a" "b" "c"\n"1" 1.5 -2 1234.5\n"2" 0.25 4 6\n',
+        ",,,\n,a,b,c\n,1.5,-2,1234.5\n,0.25,4,6\n",
         "a,b,c\n1.5,-2,1234.5\na,b,c\n0.25,4,6\n",
     ],
 )
@@ -57,6 +58,9 @@ def test_a_dialect_gives_the_clean_result(read, content):
         ("a,b\n1,5,2,5\n", "names 2 columns"),
         ("1,5;2.5\n", "decimal mark is ','"),
         ("a,b\n", "no rows"),
+        ("height\nabout 1.5\n2.25\n3.5\n", "line 2"),
+        ("height\n\uff11\uff0e\uff15\n2.25\n", "not a number, on line 2"),
+        (f"{CLEAN}2024_01,1,2\n", "line 3, column 1"),
         ("a,b\n1.5,\n2.5,\n", "empty cell on line 2, column 2"),
         (",a,b\n0,1.5,\n1,2.5,\n", "empty cell on line 2, column 3"),
         (",a,b\n0,1.5\n1,2.5\n", "names 3 columns"),
