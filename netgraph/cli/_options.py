@@ -7,8 +7,9 @@ import re
 
 import numpy as np
 
+from netgraph.cli._inputs.samples import sample_paths
 from netgraph.errors import FileError
-from netgraph.io.atomic import check_writable
+from netgraph.io.atomic import PathLike, check_writable
 from netgraph.io.images import CHANNELS
 from netgraph.ir.types import CODE_OF_DTYPE, MAX_RANK, Shape
 
@@ -95,6 +96,19 @@ def check_output_options(args: argparse.Namespace) -> None:
         check_writable(path)
     if args.init_out and os.path.realpath(args.init_out) == os.path.realpath(args.out):
         raise FileError(f"Cannot write both the net and its weights to {args.out}.")
+
+
+def check_destinations(args: argparse.Namespace, *paths: PathLike | None) -> None:
+    """No file that is written may be another of them, or one that the command reads."""
+    sources = [vars(args).get(name) for name in ("net", "init", "other", "other_init", "against")]
+    sources += [path for given in args.input for path in (given, given.partition("=")[2])]
+    sources += sample_paths(args.samples)
+    taken = {os.path.realpath(os.path.expanduser(path)) for path in sources if path}
+    for path in filter(None, paths):
+        check_writable(path)
+        if os.path.realpath(path) in taken:
+            raise FileError(f"Cannot write {path}: this command also reads or writes it elsewhere.")
+        taken.add(os.path.realpath(path))
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:

@@ -3,17 +3,17 @@
 import argparse
 import collections
 import copy
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from netgraph import modifiers
 from netgraph._loading.model import model_of
 from netgraph.cli._job import feed_from_options
-from netgraph.cli._options import add_input_options
+from netgraph.cli._options import add_input_options, check_destinations
 from netgraph.cli._output import print_table, printable
 from netgraph.core import Net
-from netgraph.errors import NetError
-from netgraph.io.atomic import check_writable
+from netgraph.errors import FileError, NetError
 
 _INT8_ONLY = ("calibration", "percentile", "weight_bits")
 
@@ -46,7 +46,9 @@ def check_precision_options(args: argparse.Namespace) -> None:
     if args.percentile is not None and args.calibration != "percentile":
         raise NetError("--percentile goes with --calibration percentile.")
     if args.report:
-        check_writable(args.report)
+        check_destinations(args, args.report)
+        if os.path.realpath(args.report) in map(os.path.realpath, (args.out, args.init_out or "")):
+            raise FileError(f"Cannot write both the net and its report to {args.report}.")
 
 
 class _Requests:

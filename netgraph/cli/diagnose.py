@@ -6,7 +6,7 @@ The exit code is 1 if there is a fault. Notes, such as dead channels, leave it a
 import argparse
 
 from netgraph.cli._job import load_job
-from netgraph.cli._options import add_job_options, add_json_option, positive_int
+from netgraph.cli._options import add_job_options, add_json_option, check_destinations, positive_int
 from netgraph.cli._output import console, print_json
 from netgraph.modifiers import NetEditor
 from netgraph.monitor._diagnose import Diagnosis
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    check_destinations(args, args.report)
     job = load_job(args, only_outputs=True)
     job.workspace.seed(args.seed or 0)
     with job.blaming_inputs():

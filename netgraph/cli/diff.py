@@ -12,10 +12,9 @@ from typing import Any
 
 from netgraph._loading.nets import is_onnx_path, onnx_support
 from netgraph.cli._job import Job, load_job
-from netgraph.cli._options import add_job_options, add_json_option
+from netgraph.cli._options import add_job_options, add_json_option, check_destinations
 from netgraph.cli._output import print_json, print_table, printable
 from netgraph.errors import NetError
-from netgraph.io.atomic import check_writable
 from netgraph.io.content import opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
 from netgraph.monitor import Difference, diff
@@ -143,8 +142,7 @@ def _print_verdict(compared: Sequence[Difference], ranked: bool) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    if args.report:
-        check_writable(args.report)
+    check_destinations(args, args.report)
     job = load_job(args)
     other_side, compared = _other_side(job, args), list[Difference]()
 

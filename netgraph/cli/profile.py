@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from netgraph.cli._job import load_job
-from netgraph.cli._options import add_job_options, add_json_option, positive_int
+from netgraph.cli._options import add_job_options, add_json_option, check_destinations, positive_int
 from netgraph.cli._output import print_json, print_table
-from netgraph.io.atomic import atomic_write, check_writable
+from netgraph.io.atomic import atomic_write
 from netgraph.runtime.profiling import Machine, Timing, measure_machine, time_nodes
 
 
@@ -49,8 +49,7 @@ def _write_trace(path: str, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    if args.trace:
-        check_writable(args.trace)
+    check_destinations(args, args.trace)
     job = load_job(args)
     with job.blaming_inputs():
         timings = time_nodes(job.workspace._create(job.net, args.output or job.outputs), args.iters)

@@ -5,7 +5,6 @@ it keeps the first fault that `diagnose` finds.
 """
 
 import argparse
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 from netgraph._loading.nets import save_net
 from netgraph._system import split_command
 from netgraph.cli._job import load_job
-from netgraph.cli._options import add_job_options, add_json_option
+from netgraph.cli._options import add_job_options, add_json_option, check_destinations
 from netgraph.cli._output import notice, print_json, printable
 from netgraph.cli.diff import add_tolerance_option
 from netgraph.core import Net
@@ -70,22 +69,11 @@ class _Command:
         return code != 0 and code == self._code
 
 
-def _check_destinations(args: argparse.Namespace, others: list[str]) -> None:
-    sources = [args.net, args.init, *(given.partition("=")[2] or given for given in args.input)]
-    taken = {os.path.realpath(path) for path in (*sources, *others) if path}
-    check_writable(args.out)
-    for path in (args.out, Path(args.out).with_suffix(".npz")):
-        check_writable(path)
-        if os.path.realpath(path) in taken:
-            raise FileError(f"Cannot write {path}: this command also reads or writes it elsewhere.")
-        taken.add(os.path.realpath(path))
-
-
 def main(args: argparse.Namespace) -> int:
-    _check_destinations(args, [])
+    check_writable(args.out)
+    check_destinations(args, args.out, Path(args.out).with_suffix(".npz"))
     command = None if args.check is None else _Command(args.check, Path(args.out).name)
     job = load_job(args)
-    _check_destinations(args, [] if job.samples is None else job.samples.paths)
     options = {name: getattr(args, name) for name in ("against", "tolerance", "fp16", "bf16")}
 
     def attempt(sample: str | None) -> Reduced | NothingToReduce:

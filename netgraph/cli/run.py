@@ -15,14 +15,13 @@ import numpy as np
 from netgraph import distributed
 from netgraph.cli._inputs.sharding import Shares
 from netgraph.cli._job import Job, image_options, load_job
-from netgraph.cli._options import add_job_options, add_json_option, positive_int
+from netgraph.cli._options import add_job_options, add_json_option, check_destinations, positive_int
 from netgraph.cli._output import console, print_json, print_table, printable, progress
 from netgraph.errors import FileError
-from netgraph.io.atomic import check_writable
 from netgraph.io.images import ImageOptions
 from netgraph.io.tensors import check_destination, write_tensors
 from netgraph.ir.registry import OPERATORS
-from netgraph.ir.types import TensorType
+from netgraph.ir.types import COMPACT, TensorType, computed_as
 
 _VALUES_SHOWN = 5
 
@@ -49,16 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="OUT.html", help="write a report that opens in a browser")
     add("--per-rank", action="store_true", help="under mpiexec, also report each rank's samples")
     add("--logdir", metavar="DIR", help="write TensorBoard events")
-
-
-def _check_destinations(args: argparse.Namespace) -> None:
-    sources = [args.net, args.init, *(given.partition("=")[2] or given for given in args.input)]
-    taken = {os.path.realpath(path) for path in sources if path}
-    for path in filter(None, (args.save, args.metrics, args.report)):
-        check_writable(path)
-        if os.path.realpath(path) in taken:
-            raise FileError(f"Cannot write {path}: this command also reads or writes it elsewhere.")
-        taken.add(os.path.realpath(path))
 
 
 def _watch(job: Job, args: argparse.Namespace) -> Any:
@@ -107,6 +96,7 @@ def _spread(outputs: Mapping[str, Any]) -> dict[str, Any]:
 def _summary(value: Any) -> dict[str, Any]:
     array = np.asarray(value.data if hasattr(value, "toarray") else value)
     found = {"dtype": str(array.dtype), "shape": getattr(value, "shape", ())}
+    array = array.astype(computed_as(array.dtype)) if array.dtype in COMPACT else array
     found["first"] = array.flat[:_VALUES_SHOWN]
     if array.size and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
@@ -149,7 +139,7 @@ def _destinations(job: Job, template: str | None) -> dict[str | None, str]:
 
 
 def main(args: argparse.Namespace) -> int:
-    _check_destinations(args)
+    check_destinations(args, args.save, args.metrics, args.report)
     if args.seed is None:  # every rank must make the same random inputs and weights
         args.seed = int(distributed.broadcast(secrets.randbits(62)))
     watching = (

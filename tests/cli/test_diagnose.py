@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from netgraph import save_net, workspace
+from netgraph import core, save_net, workspace
 from netgraph.cli import main
+from netgraph.ir.types import BFLOAT16, CODE_OF_DTYPE
 from tests.modifiers.nets import mlp
 
 
@@ -21,6 +22,27 @@ def command(tmp_path, monkeypatch, capsys):
         return code, capsys.readouterr().out
 
     return run
+
+
+@pytest.mark.parametrize("source", ["net.pb", "x.npy"])
+@pytest.mark.parametrize(
+    "words",
+    ["diagnose --report", "diff --report", "profile --trace", "run --report",
+     "modify -o half.pb --precision float16 --report"],
+)  # fmt: skip
+def test_no_command_writes_over_what_it_reads(command, tmp_path, words, source):
+    before = (tmp_path / source).read_bytes()
+    assert command(*words.split(), source)[0] == 2
+    assert (tmp_path / source).read_bytes() == before
+
+
+def test_a_bfloat16_output_is_summarised(command):
+    net = core.Net("narrow")
+    net.Cast("x", "y", to=CODE_OF_DTYPE[BFLOAT16])
+    save_net(net, "net.pb")
+    np.save("x.npy", np.float32([1, -2, 4]))
+    found = json.loads(command("run", "--json")[1])["outputs"]["y"]
+    assert [found[key] for key in ("dtype", "min", "mean", "max")] == ["bfloat16", -2, 1, 4]
 
 
 def test_diagnose_exits_1_on_a_fault_only(command, tmp_path):
