@@ -11,10 +11,10 @@ from netgraph.errors import BlobError, GradientError, NetError, NetgraphWarning,
 from netgraph.ir.backward import GradientSlice
 from netgraph.ir.blob import patterns_of
 from netgraph.modifiers._base import NetModifier
+from netgraph.modifiers._data_parallel import is_exchange
 from netgraph.modifiers._editor import NetEditor
 
 _Add = Callable[..., Any]
-_JOINING_RANKS = ("FinishAllreduce", "Allgather")
 
 
 def _values_of(gradient: Any) -> str:
@@ -93,7 +93,7 @@ class GradientClipping(NetModifier):
             return names
 
         # After DataParallel, an activation's gradient would give each rank a norm of its own.
-        joining = (op for op in editor.net.Proto().op if op.type in _JOINING_RANKS)
+        joining = (op for op in editor.net.Proto().op if is_exchange(op) and not op.is_gradient_op)
         joined = {name for op in joining for name in op.output}
         usual = [
             name for name, each in gradients.items() if _values_of(each) in joined
@@ -112,7 +112,9 @@ class GradientClipping(NetModifier):
         if not any(gradients.keys() & op.output and not op.is_gradient_op for op in ops[first:]):
             return editor.append
         backward = [
-            at for at, op in enumerate(ops) if op.is_gradient_op or op.type in _JOINING_RANKS
+            at
+            for at, op in enumerate(ops)
+            if op.is_gradient_op or (is_exchange(op) and blobs.intersection(op.output))
         ]
         end = max(backward, default=-1)
         while 0 <= end < len(ops) - 1 and ops[end + 1].type in ("Sum", "Concat"):

@@ -137,7 +137,7 @@ class DataParallel(NetModifier):
             editor.grad_map[param] = core.GradientSlice(*gathered)  # type: ignore[index]
 
 
-def _is_exchange(op: OperatorDef) -> bool:
+def is_exchange(op: OperatorDef) -> bool:
     """An exchange gives every rank the same result."""
     return Effect.COLLECTIVE in OPERATORS.get(op.type, Operator).effects
 
@@ -150,7 +150,7 @@ def replicated(writes: Sequence[Write], parameters: Collection[str]) -> set[Writ
         if write.op is None:
             if write.blob in state:
                 found.add(write)
-        elif _is_exchange(write.op) or found.issuperset(write.sources):
+        elif is_exchange(write.op) or found.issuperset(write.sources):
             found.add(write)
     return found
 

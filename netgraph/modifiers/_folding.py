@@ -9,15 +9,16 @@ from netgraph import core
 from netgraph.errors import NetError, RunError
 from netgraph.io.fills import add_fills
 from netgraph.ir.dataflow import Write
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import OPERATORS, parse_operator
 from netgraph.modifiers._base import NetModifier, as_net, restored_on_error
 from netgraph.modifiers._deployment import forget_unused, remove_from_init_net
 from netgraph.modifiers._editor import NetEditor
 from netgraph.modifiers._weights import loaded_weights, randomly_filled
+from netgraph.ops.conv.layers import Conv
+from netgraph.ops.matmul.dense import FC
+from netgraph.ops.vision.conv_transpose import ConvTranspose
 from netgraph.proto import OperatorDef
 from netgraph.workspace import Workspace
-
-_LAYERS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "FC", "FCTransposed")
 
 
 class _Pair(NamedTuple):
@@ -49,10 +50,12 @@ def _foldable(result: Write, outputs: Any) -> _Pair | None:
         return None
     between, *statistics = result.sources
     layer = between.op
-    if layer is None or layer.type not in _LAYERS or between._after.net is not result._after.net:
+    if layer is None or between._after.net is not result._after.net:
+        return None
+    if OPERATORS.get(layer.type) not in (Conv, ConvTranspose, FC):
         return None
     weights, settings = between.sources[1:], _parsed(layer)
-    if layer.type.startswith("FC"):
+    if isinstance(settings, FC):
         channels_agree = (settings.axis, settings.axis_w) == (1, 1)
     else:
         channels_agree = settings.order == _parsed(norm).order
@@ -64,13 +67,12 @@ def _foldable(result: Write, outputs: Any) -> _Pair | None:
 
 def _factor_per_weight(layer: OperatorDef, weight: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """Each output channel's factor, shaped to multiply the weights that make that channel."""
-    spatial = (1,) * (weight.ndim - 2)
-    if layer.type == "FCTransposed":
+    spatial, settings = (1,) * (weight.ndim - 2), _parsed(layer)
+    if isinstance(settings, FC) and not settings.outputs_first:
         return factor.reshape(weight.shape[1:])
-    if layer.type != "ConvTranspose":
+    if not isinstance(settings, ConvTranspose):
         return factor.reshape(len(weight), 1, *spatial)
     # The weight is [inputs, outputs per group, ...], and a group's inputs are consecutive.
-    settings = _parsed(layer)
     rows = factor.reshape(settings.group, -1).repeat(len(weight) // settings.group, axis=0)
     shape = (*spatial, -1) if settings.order == "NHWC" else (-1, *spatial)
     return rows.reshape(len(weight), *shape)

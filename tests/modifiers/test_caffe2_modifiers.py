@@ -93,6 +93,15 @@ def test_clipping_limits_the_update_whichever_comes_first(after_optimizer):
     assert (steps["w2"].min(), steps["w2"].max()) == pytest.approx((-0.5, 0), abs=1e-5)
 
 
+def test_clipping_comes_after_any_exchange_of_the_gradients():
+    model = regression()
+    model.net.Allreduce("w1_grad", "w1_grad")
+    net = with_sgd(model, 1.0)
+    GradientClipping("by_value")(net, grad_map=model.param_to_grad)
+    types = [op.type for op in net.Proto().op]
+    assert types.index("Allreduce") < types.index("Clip")
+
+
 def test_a_global_norm_scales_every_gradient_alike():
     steps = weight_steps(GradientClipping("by_norm", clip_threshold=2, use_global_norm=True), True)
     assert np.sqrt(sum((each**2).sum() for each in steps.values())) == pytest.approx(2, rel=1e-4)

@@ -10,14 +10,10 @@ import numpy as np
 
 from netgraph.modifiers._precision.calibration import Form, Rounded
 from netgraph.modifiers._precision.draft import Draft, Rewrite
+from netgraph.modifiers._precision.errors import Errors
 from netgraph.modifiers._precision.forms import Forms, add_layer
 from netgraph.modifiers._precision.layers import Layer
-from netgraph.modifiers._precision.subject import (
-    Errors,
-    Runner,
-    Sample,
-    Subject,
-)
+from netgraph.modifiers._precision.subject import Runner, Sample, Subject
 from netgraph.proto import NetDef
 
 _RUNS, _FEWEST_SAMPLES, _MOST_SAMPLES = 500, 2, 8

@@ -10,9 +10,7 @@ from netgraph.modifiers._precision.calibration import Activation, Form, Rounded
 from netgraph.modifiers._precision.draft import Draft, Rewrite
 from netgraph.modifiers._precision.layers import Layer
 from netgraph.modifiers._precision.ranges import quantize_rows
-from netgraph.modifiers._precision.subject import (
-    Subject,
-)
+from netgraph.modifiers._precision.subject import Subject
 from netgraph.proto import TensorProto
 
 

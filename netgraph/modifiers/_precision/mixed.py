@@ -13,10 +13,10 @@ from netgraph.ir.types import HALVES
 from netgraph.modifiers._base import NetModifier, as_net
 from netgraph.modifiers._precision.casting import convert
 from netgraph.modifiers._precision.draft import Draft
+from netgraph.modifiers._precision.errors import Errors
 from netgraph.modifiers._precision.islands import Islands, with_smaller_masks
 from netgraph.modifiers._precision.subject import (
     Comparison,
-    Errors,
     Runner,
     Sample,
     Subject,

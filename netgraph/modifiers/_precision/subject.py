@@ -22,6 +22,7 @@ from netgraph.modifiers._precision.draft import (
     names_in_nested_nets,
     with_single_writes,
 )
+from netgraph.modifiers._precision.errors import Errors
 from netgraph.modifiers._weights import loaded_weights, randomly_filled
 from netgraph.ops.statistics.summary import Statistics, decode_record
 from netgraph.proto import NetDef, OperatorDef
@@ -66,47 +67,6 @@ class Runner:
     def __call__(self, sample: Sample) -> dict[str, Any]:
         self.run(sample)
         return {name: self.workspace.fetch_blob(name) for name in self._outputs}
-
-
-def _squares(expected: Any, actual: Any) -> tuple[float, float]:
-    """The sums of squares of the difference and of `expected`."""
-    expected, actual = np.asarray(expected), np.asarray(actual)
-    if expected.shape != actual.shape:
-        return math.inf, 1
-    if not is_float(expected.dtype):  # so that the error is the share of values that differ
-        return float(np.count_nonzero(expected != actual)), expected.size
-    expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
-        return math.inf, 1
-    off = np.square(actual[finite] - expected[finite]).sum()
-    return (off if np.isfinite(off) else math.inf), np.square(expected[finite]).sum()
-
-
-class Errors:
-    """Each blob's |actual - expected| / |expected|, in L2 norms over all the samples so far."""
-
-    def __init__(self) -> None:
-        self._sums = collections.defaultdict[str, np.ndarray](lambda: np.zeros(2))
-        self._counted: set[str] = set()
-
-    def add(self, expected: Mapping[str, Any], actual: Mapping[str, Any]) -> "Errors":
-        for name, value in expected.items():
-            self._sums[name] += _squares(value, actual[name])
-            if not is_float(np.asarray(value).dtype):
-                self._counted.add(name)
-        return self
-
-    def by_blob(self) -> dict[str, float]:
-        shares = {
-            name: float(off / whole) if whole else math.inf if off else 0.0
-            for name, (off, whole) in self._sums.items()
-        }
-        return {name: x if name in self._counted else math.sqrt(x) for name, x in shares.items()}
-
-    @property
-    def worst(self) -> float:
-        return max(self.by_blob().values(), default=0.0)
 
 
 def checked_samples(samples: Any) -> Iterable[Sample]:
