@@ -13,6 +13,7 @@ from netgraph.errors import FileError, InputError
 from netgraph.io.atomic import PathLike, atomic_write
 from netgraph.io.content import Kind, Source
 from netgraph.ir.emitter import check_size
+from netgraph.ir.encoding import Int8Tensor
 from netgraph.ir.types import CODE_OF_DTYPE, DTYPE_OF_CODE, MAX_RANK, TensorType
 from netgraph.proto import BlobProto, TensorProto
 
@@ -55,7 +56,8 @@ def _records(name: str, value: Value, chunk_size: int) -> Iterator[tuple[str, Bl
         for number, chunk in enumerate(tensor_chunks(name, value, chunk_size)):
             yield f"{name}{_CHUNK_MARK}{number}", BlobProto(name=name, type="Tensor", tensor=chunk)
     else:
-        raise InputError(f"minidb cannot hold the sparse blob {name!r}: use netgraph.checkpoint")
+        kind = "Int8" if isinstance(value, Int8Tensor) else "sparse"
+        raise InputError(f"minidb cannot hold the {kind} blob {name!r}: use netgraph.checkpoint")
 
 
 def blob_records(blobs: Mapping[str, Value], chunk_size: int = CHUNK_ELEMENTS) -> Iterator[Record]:

@@ -23,6 +23,7 @@ from netgraph.monitor._monitor import Monitor
 from netgraph.monitor._series import Series
 from netgraph.monitor._survey import Survey, key_of
 from netgraph.monitor._symptoms import only_rearranges
+from netgraph.ops.statistics.harm import is_stray
 from netgraph.ops.statistics.replay import Replayer, decides_on
 from netgraph.proto import NetDef
 from netgraph.runtime.net import apart
@@ -145,7 +146,7 @@ class Diagnosis:
         results, pending = set(net.results), [each._write for each in bad]
         if any(each._write._is_nested or each.dtype in COMPACT for each in bad):
             return True
-        if any(each._write.op is None and each.latest.nans for each in bad):
+        if any(is_stray(each._write, each.latest.nans, each.latest.count) for each in bad):
             return True
         while pending:
             if (write := pending.pop()) in results:

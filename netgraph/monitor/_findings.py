@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 
 from netgraph.ir.dataflow import Write
 from netgraph.modifiers._selection import holds_data
-from netgraph.monitor._finding import Claim, Finding, finding_at, op_in_words
+from netgraph.monitor._finding import Claim, Finding, finding_at
 from netgraph.monitor._series import NetMap, Series
 from netgraph.monitor._spread import Spread
 from netgraph.monitor._symptoms import Symptoms, only_rearranges
-
-__all__ = ["STOPPED", "Finding", "findings_of", "op_in_words", "verdict"]
 
 _SYMPTOMS = {
     "saturated": ("saturated", "dead", "vanishing"),

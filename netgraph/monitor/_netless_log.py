@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from netgraph.ir.origin import PROBE
-from netgraph.monitor._findings import Finding
+from netgraph.monitor._finding import Finding
 from netgraph.monitor._series import NetMap
 from netgraph.proto import NetDef
 

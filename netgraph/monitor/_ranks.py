@@ -10,7 +10,7 @@ from netgraph.io.mpi import World
 from netgraph.ir.dataflow import Write
 from netgraph.modifiers._data_parallel import replicated
 from netgraph.monitor._finding import Finding
-from netgraph.monitor._series import NetMap, op_type_of
+from netgraph.monitor._series import NetMap, op_of
 from netgraph.ops.collective import Drifted
 from netgraph.ops.statistics.summary import Header, Statistics, decode_record
 from netgraph.ops.statistics.watching import Watched
@@ -68,5 +68,5 @@ class Ranks:
 
 def drift_finding(net: NetMap, event: Drifted) -> Finding:
     write = next(each for each in net.writes if each.blob == event.blob)
-    place = (write.op_index, op_type_of(write), write.blob)
+    place = (write.op_index, op_of(write).type, write.blob)
     return Finding("drift", *place, event.message, event.step, rank=event.ranks[0])

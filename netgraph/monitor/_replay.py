@@ -18,11 +18,11 @@ from netgraph.monitor._monitor import Monitor
 from netgraph.monitor._netless_log import Line, StandIn
 from netgraph.monitor._report.run import Run
 from netgraph.monitor._series import NetMap
+from netgraph.monitor._sinks import FORMAT
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.watching import Watched
 from netgraph.proto import NetDef
 
-_FORMAT = 1
 _DTYPES = {dtype.name: dtype for dtype in CODE_OF_DTYPE}
 _SPECIAL = ("zeros", "nans", "positive_infs", "negative_infs")
 _ASIDES = ("before", "update", "clipping")
@@ -101,9 +101,8 @@ class Replay:
 
     def _end_so_far(self, file: IO[bytes]) -> bytes:
         """The last bytes that were read. If they change, another run has taken the file."""
-        return os.pread(
-            file.fileno(), min(self._offset, _END_BYTES), max(self._offset - _END_BYTES, 0)
-        )
+        start = file.seek(max(self._offset - _END_BYTES, 0))
+        return file.read(self._offset - start)
 
     def _read(self, file: IO[bytes], size: int) -> None:
         with self._blaming_the_line():
@@ -151,7 +150,7 @@ class Replay:
                 return  # it is being written, or the run was killed in the middle of it
             if line is not None and not isinstance(line, dict):
                 raise ValueError("it is not a JSON object")
-            if line is not None and line["format"] != _FORMAT:
+            if line is not None and line["format"] != FORMAT:
                 raise ValueError(f"its format, {line['format']!r}, needs a later netgraph")
             self._offset += len(text)
             if line is not None and line["kind"] in ("norm", "histogram"):

@@ -78,10 +78,6 @@ def op_of(write: Write) -> OperatorDef:
     return write.op or next((read.op for read in real_readers(write)), OperatorDef())
 
 
-def op_type_of(write: Write) -> str:
-    return op_of(write).type
-
-
 class Period(NamedTuple):
     """The merged statistics of consecutive samples."""
 
@@ -102,7 +98,7 @@ class Series:
     def __init__(
         self, net: NetMap, write: Write, history: History, row: int, rank: int | None = None
     ) -> None:
-        self.blob, self.op_index, self.op_type = write.blob, write.op_index, op_type_of(write)
+        self.blob, self.op_index, self.op_type = write.blob, write.op_index, op_of(write).type
         self.label, self.role = net.label(write), net.roles[write]
         self.rank, self.label = rank, self.label + ("" if rank is None else f" (rank {rank})")
         self._write, self._history, self._row = write, history, row

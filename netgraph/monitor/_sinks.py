@@ -15,7 +15,7 @@ from netgraph.monitor._series import Series
 from netgraph.ops.statistics.printing import Printed
 from netgraph.ops.statistics.summary import Statistics
 
-_FORMAT = 1
+FORMAT = 1
 _COUNTS = ("count", "zeros", "nans", "positive_infs", "negative_infs")
 MEASURES = ("min", "max", "mean", "std", "l2_norm")
 
@@ -87,7 +87,7 @@ class JsonLines:
         self._log.close()
 
     def write(self, step: int, lines: Iterable[dict[str, Any]]) -> None:
-        whole = ({"format": _FORMAT, "step": step, **line} for line in lines)
+        whole = ({"format": FORMAT, "step": step, **line} for line in lines)
         texts = (json.dumps(each, allow_nan=False, separators=(",", ":")) for each in whole)
         self._log.write("".join(f"{text}\n" for text in texts).encode())
 

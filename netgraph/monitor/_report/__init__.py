@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netgraph.monitor._findings import Finding
+from netgraph.monitor._finding import Finding
 from netgraph.monitor._report.errors import write_error_report
 from netgraph.monitor._report.page import render_page
 from netgraph.monitor._report.run import Run

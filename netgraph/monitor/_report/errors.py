@@ -10,7 +10,6 @@ from netgraph.monitor._finding import Finding, finding_at
 from netgraph.monitor._report.page import render_page
 from netgraph.monitor._report.run import Run
 from netgraph.monitor._series import NetMap
-from netgraph.ops.statistics.summary import Statistics
 
 Place = tuple[int, str]
 """An op's number and the blob that it writes."""
@@ -27,7 +26,6 @@ def write_error_report(
     summary: str = "",
     notes: Mapping[str, str] | None = None,
     local_errors: Mapping[str, float] | None = None,
-    statistics: Mapping[Place, Statistics] | None = None,
 ) -> None:
     """`errors` are `Difference`s, or relative errors by blob. A name means the blob's last write."""
     net_map = NetMap(as_net(net).Proto())
@@ -69,8 +67,8 @@ def write_error_report(
     run.verdict = "No faults" if measured else "Nothing was compared"
     run.summary += f", {summary}" if summary else ""
     for place, value in run.outline.by_place.items():
-        value.errors, value.statistics = measured.get(place, {}), (statistics or {}).get(place)
-        if (value.errors or value.statistics) and not value.is_listed:
+        value.errors = measured.get(place, {})
+        if value.errors and not value.is_listed:
             value.health, value.verdict = "healthy", "ok"
     page = render_page([run])
     with atomic_write(path, "w") as file:

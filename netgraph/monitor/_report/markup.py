@@ -5,7 +5,7 @@ from html import escape
 from urllib.parse import quote
 
 from netgraph.ir.origin import shown_type
-from netgraph.monitor._findings import Finding, op_in_words
+from netgraph.monitor._finding import Finding, op_in_words
 from netgraph.monitor._report.outline import Value
 from netgraph.monitor._report.run import Run, latest_norm
 from netgraph.monitor._series import op_of

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.origin import shown_type, source_line_of
-from netgraph.monitor._findings import Finding, verdict
+from netgraph.monitor._finding import Finding
+from netgraph.monitor._findings import verdict
 from netgraph.monitor._history import History
 from netgraph.monitor._report.groups import Group, grouped
 from netgraph.monitor._report.outline import Node, Outline, Value
@@ -137,9 +138,8 @@ def _value_data(value: Value) -> dict[str, Any]:
 
 def latest_norm(value: Value) -> float:
     """Of the last sample: a sum over the samples would grow with their number."""
-    if value.series:
-        return float(value.series._history.latest.greatest_norms[value.series._row])
-    return value.statistics.l2_norm if value.statistics else math.nan
+    series = value.series
+    return float(series._history.latest.greatest_norms[series._row]) if series else math.nan
 
 
 def _figures(total: Statistics) -> dict[str, Any]:

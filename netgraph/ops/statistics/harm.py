@@ -54,6 +54,11 @@ class Source:
     """The first result that it spoils."""
 
 
+def is_stray(write: Write, nans: int, size: int) -> bool:
+    """A few NaNs in a blob that is given may mark missing values, but not once they have spread."""
+    return write.op is None and 0 < nans < size
+
+
 def _numbers(value: Any) -> np.ndarray:
     """A dense tensor, a sparse one's entries, or a sequence's elements in a row."""
     if isinstance(value, list):
@@ -307,15 +312,11 @@ class Trace:
                         self._shadows.setdefault(write, {})[source] = other
 
     def _find_spreading(self, step: Step, arriving: list[Source], made: Values) -> None:
-        """A stray NaN in a blob that is given marks no missing value once it has spread to others.
-
-        A guard further on may then hide it, and the result is finite but wrong.
-        """
+        """A guard further on may hide a stray NaN that has spread: the result is finite but wrong."""
         for source in arriving:
-            is_stray = (
-                source.write.op is None and source.kind == "nan" and source.count < source.size
-            )
-            if not is_stray or any(source in self._shadows.get(each, ()) for each in step.reads):
+            nans = source.count * (source.kind == "nan")
+            is_followed = any(source in self._shadows.get(each, ()) for each in step.reads)
+            if is_followed or not is_stray(source.write, nans, source.size):
                 continue
             for write in made:
                 if np.count_nonzero(self._taints.get(write, {}).get(source, 0)) > source.count:
