@@ -32,9 +32,12 @@ def repeats_itself(node: Node) -> bool:
 
 def _looks_up(node: Node, inputs: Collection[Value]) -> bool:
     """Whether its first input is an embedding table. Take is also used on activations."""
-    return (
-        isinstance(node.op, Take) and node.inputs[0] in inputs and node.inputs[1].contents is None
-    )
+    if not isinstance(node.op, Take) or node.inputs[1].contents is not None:
+        return False
+    table = node.inputs[0]
+    while table.producer and table.producer.op.is_view:
+        table = table.producer.inputs[0]
+    return table in inputs
 
 
 def static_values(graph: Graph, changing: Collection[str]) -> set[Value]:
