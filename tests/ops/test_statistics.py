@@ -53,6 +53,16 @@ def test_watch_agrees_with_numpy(x):
     assert_same(watch(x), Statistics.of(x))
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("rows", [2, 40], ids=["few", "many"])
+def test_each_channel_agrees_with_numpy(rows, axis):
+    x = np.random.default_rng(0).standard_normal((rows, 3, 5), np.float32)
+    x[1, 2] = 0, np.nan, np.inf, -np.inf, 1e-42
+    found, wanted = watch(x, channel_axis=axis), Statistics.of(x, channel_axis=axis)
+    for pair in zip([found, *found.channels], [wanted, *wanted.channels], strict=True):
+        assert_same(*pair)
+
+
 @given(tensors(), tensors())
 def test_statistics_merge_as_if_measured_together(a, b):
     merged = Statistics.from_array(watch(a).to_array()).merge(watch(b))

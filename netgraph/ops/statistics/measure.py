@@ -1,6 +1,7 @@
 """The primitive that turns a tensor into a record of statistics."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +27,11 @@ from netgraph.ir.types import (
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.counting import count_codes, count_values
-from netgraph.ops.statistics.measure_cpu import measure_few_integers, measure_float32
+from netgraph.ops.statistics.measure_cpu import measure_few, measure_float32
 from netgraph.ops.statistics.summary import BUCKET_SHIFT, BUCKETS, HEADER, MOMENTS, Header
 from netgraph.primitives import concatenate, elementwise
 
-_FEW_INTEGERS = 1024
+_FEW_INTEGERS, _FEW_FLOATS = 1024, 128
 
 
 def _bucket(x: Any) -> Any:
@@ -145,12 +146,16 @@ class Tally(Operator):
         self.bind_with(measure_portably, emit, inputs[0], outputs[0])
 
     def bind_cpu(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        (x,), is_whole = inputs, self.channel_axis is None
-        if is_whole and x.dtype in (*INDICES, BOOL) and estimate(x.size) <= _FEW_INTEGERS:
-            return emit.launch(
-                measure_few_integers, 1, emit.dense(x), x.size, self.buckets, outputs[0], cost=1
-            )
-        self.bind_with(measure_float32, emit, x, outputs[0])
+        (x,), axis = inputs, self.channel_axis
+        if x.dtype == FLOAT32:
+            is_few = not varies(*x.shape) and x.size <= _FEW_FLOATS
+        else:
+            is_few = x.dtype in (*INDICES, BOOL) and estimate(x.size) <= _FEW_INTEGERS
+        if not is_few:
+            return self.bind_with(measure_float32, emit, x, outputs[0])
+        channels = (0, 1) if axis is None else (x.shape[axis], math.prod(x.shape[axis + 1 :]))
+        few = emit.dense(x), x.size, self.buckets, *channels
+        emit.launch(measure_few, 1, *few, outputs[0], cost=1)
 
     def bind_cuda(self, emit: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         from netgraph.ops.statistics import measure_cuda

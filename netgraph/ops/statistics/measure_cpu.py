@@ -275,20 +275,39 @@ def _merge_blocks(
             result[MOMENTS + bucket] += tables[thread * BUCKETS + bucket]
 
 
+@inline
+def _add_value(moments: Pointer, value: float) -> None:
+    if not abs(value) < math.inf:
+        moments[POSITIVE_INFS if value > 0 else NEGATIVE_INFS if value < 0 else NANS] += 1
+    else:
+        _absorb(moments, 1.0, value, value, value, 0.0)
+        moments[ZEROS] += value == 0
+
+
 @kernel
-def measure_few_integers(
-    start: int, stop: int, x: Pointer, size: int, buckets: int, result: Pointer
+def measure_few(
+    start: int,
+    stop: int,
+    x: Pointer,
+    size: int,
+    buckets: int,
+    channels: int,
+    channel_stride: int,
+    result: Pointer,
 ) -> None:
-    """Shapes, positions and masks are many and small, so each takes one launch."""
+    """Shapes, masks, biases and scalars are many and small, so each takes one launch to plan."""
+    by_channel = result + MOMENTS + buckets
     _clear(result)
     for bucket in range(buckets):
         result[MOMENTS + bucket] = 0
+    for channel in range(channels):
+        _clear(by_channel + channel * MOMENTS)
     for at in range(size):
         value = np.float64(x[at])
-        _absorb(result, 1.0, value, value, value, 0.0)
-        if value == 0:
-            result[ZEROS] += 1
-        elif buckets:
+        _add_value(result, value)
+        if channels:
+            _add_value(by_channel + at // channel_stride % channels * MOMENTS, value)
+        if buckets and 0 < abs(value) < math.inf:
             single = np.float32(value)
             toward_zero = np.int64(single.view(np.uint32)) - (abs(single) > abs(value))
             result[MOMENTS + (toward_zero >> BUCKET_SHIFT)] += 1
