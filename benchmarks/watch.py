@@ -1,8 +1,9 @@
-"""Time what watching costs on ResNet-50, against the same net unwatched."""
+"""Time what watching costs on ResNet-50, against the same net unwatched, and on awkward values."""
 
 import argparse
 import contextlib
 
+import numpy as np
 from nets import resnet50
 from timing import interleave
 
@@ -10,6 +11,32 @@ from netgraph import core, modifiers, monitor
 from netgraph.workspace import Workspace
 
 RARELY = 100
+
+
+def watch_one_tensor(values, **arguments):
+    net, workspace = core.Net("one_tensor"), Workspace()
+    net.Watch("x", "record", **arguments)
+    workspace.feed_blob("x", values)
+    workspace.create_net(net)
+    for _ in range(8):  # what is never fed again is taken for a weight, and measured once
+        workspace.feed_blob("x", values)
+        workspace.run_net(net)
+    return lambda: workspace.run_net(net)
+
+
+def awkward_values(rounds):
+    ordinary = np.random.default_rng(0).standard_normal((56 * 56, 256), np.float32)
+    with_nans = ordinary.copy()
+    with_nans.flat[::1000] = np.nan
+    steps = {
+        "one tensor of ordinary values": watch_one_tensor(ordinary),
+        "values near 1e-15": watch_one_tensor(ordinary * np.float32(1e-15)),
+        "one NaN in 1,000": watch_one_tensor(with_nans),
+        "with statistics per channel": watch_one_tensor(ordinary, channel_axis=1),
+    }
+    times = interleave(list(steps.values()), rounds)
+    for name, milliseconds in zip(steps, times, strict=True):
+        print(f"{name:<40}{milliseconds:8.2f} ms {milliseconds / times[0]:6.2f}x")
 
 
 def main():
@@ -55,6 +82,7 @@ def main():
     times[f"WatchBlobs('*', every={RARELY})"] = (sampled + (RARELY - 1) * skipped) / RARELY
     for name, milliseconds in times.items():
         print(f"{name:<40}{milliseconds:8.2f} ms {milliseconds / times['unwatched'] - 1:+7.1%}")
+    awkward_values(args.rounds)
 
 
 if __name__ == "__main__":

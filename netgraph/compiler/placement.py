@@ -16,13 +16,6 @@ def _whole(memory: Memory, value: Value) -> Buffer:
     return Buffer(memory, value.shape, value.dtype, encoding=value.encoding)
 
 
-def _root(value: Value) -> Value:
-    """The value whose bytes a view shows."""
-    while value.producer and value.producer.op.is_view:
-        value = value.producer.inputs[0]
-    return value
-
-
 class Placement:
     """A blob's own storage is written directly, and dead memory in place, wherever that is safe."""
 
@@ -42,9 +35,9 @@ class Placement:
 
         self._last_read: dict[Value, float] = {}
         for position, node in enumerate(graph.nodes):
-            self._last_read.update((_root(value), position) for value in node.inputs)
-        self._last_read.update((_root(value), math.inf) for value in graph.outputs.values())
-        self._published_as = {_root(value): name for name, value in graph.outputs.items()}
+            self._last_read.update((value.root, position) for value in node.inputs)
+        self._last_read.update((value.root, math.inf) for value in graph.outputs.values())
+        self._published_as = {value.root: name for name, value in graph.outputs.items()}
         self._read, self._written = set(self.inputs.values()), set(self.outputs.values())
         self._busy_until: dict[Memory, float] = {}
         self._buffers: dict[Value, Buffer] = {}
@@ -68,7 +61,7 @@ class Placement:
 
     def _settle(self, value: Value, buffer: Buffer) -> None:
         self._buffers[value] = buffer
-        until = self._last_read.get(_root(value), -1)
+        until = self._last_read.get(value.root, -1)
         self._busy_until[buffer.memory] = max(self._busy_until.get(buffer.memory, -1), until)
 
     def _buffer(self, value: Value) -> Buffer:
@@ -149,7 +142,7 @@ class Placement:
         for name, value in self.graph.outputs.items():
             source = self._buffer(value)
             if source.memory is self.outputs[name]:
-                self.ready_after[name] = self._made_after.get(_root(value), 0)
+                self.ready_after[name] = self._made_after.get(value.root, 0)
                 continue
             if source.memory in self._written and source.memory in self._read:
                 staged = emit.temporary(source.shape, source.dtype)  # another copy may overwrite it

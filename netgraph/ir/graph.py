@@ -31,6 +31,14 @@ class Value(TensorType):
         self.contents: np.ndarray | None = None
         """Its value, if that is known while planning. It holds objects if some are `Size`s."""
 
+    @property
+    def root(self) -> "Value":
+        """The value whose bytes a view shows."""
+        value = self
+        while value.producer and value.producer.op.is_view:
+            value = value.producer.inputs[0]
+        return value
+
     def known(self) -> np.ndarray:
         """`contents`, worked out now if need be."""
         if self.contents is None:

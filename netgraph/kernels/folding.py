@@ -57,10 +57,10 @@ def fold_function(step: ScalarFunction, *results: Running) -> Any:
             vector.each_vector(values[1], take, unrolled)
 
             totals = []
-            for (_, combine), dtype, slots in zip(
+            for (_, combine), dtype, of_copies in zip(
                 results, dtypes, zip(*copies, strict=True), strict=True
             ):
-                total, *others = map(b.load, slots)
+                total, *others = map(b.load, of_copies)
                 for other in others:
                     (total,) = vector.evaluate(combine, [total, other], [dtype, dtype])
                 totals.append(vector.fold(combine, total, dtype))

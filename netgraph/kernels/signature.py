@@ -42,6 +42,9 @@ class Callee:
     key: str
 
 
+_ONE_WORD = (Buffer, np.ndarray, Size, Scalar, Callee)
+
+
 def kind_of(arg: Any) -> Kind:
     if type(arg) in (int, Size):
         return Kind("scalar", INT64)
@@ -69,7 +72,7 @@ def words(args: Sequence[Any]) -> Iterator[Any]:
     for arg in args:
         if isinstance(arg, tuple):
             yield from words(arg)
-        elif isinstance(arg, Buffer | np.ndarray | Size | Scalar | Callee):
+        elif isinstance(arg, _ONE_WORD):
             yield arg
         elif isinstance(arg, Real):
             yield Scalar(arg, FLOAT64)

@@ -92,8 +92,8 @@ class _Planes:
         # Adding neighbours leaves one lane for each vector, with counts i and i + 16 in its halves.
         while len(sums) * width > WINDOW // 2:
             sums = [
-                b.add(*(vector.shuffle(*sums[at : at + 2], range(n, 2 * width, 2)) for n in (0, 1)))
-                for at in range(0, len(sums), 2)
+                b.add(*(vector.shuffle(first, second, range(n, 2 * width, 2)) for n in (0, 1)))
+                for first, second in zip(sums[::2], sums[1::2], strict=True)
             ]
         total = vector.constant(0, _WORD)
         for at, both in enumerate(sums):

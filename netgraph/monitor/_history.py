@@ -8,6 +8,7 @@ import numpy as np
 
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.summary import BUCKETS, HEADER, MOMENTS, Statistics, merge_moments
+from netgraph.ops.statistics.used_buckets import UsedBuckets
 from netgraph.ops.statistics.watching import Watched
 
 MOST_WINDOWS = 64
@@ -75,13 +76,12 @@ class _Layout:
     def __init__(self, event: Watched) -> None:
         self.starts = starts = event.starts
         self.leading = starts[:-1, None] + np.arange(HEADER + MOMENTS)
-        self.keys = np.full(starts[-1], -1, np.int32)
-        channels = []
+        channels, places = [], []
         for row, start in enumerate(starts[:-1] + HEADER + MOMENTS):
             buckets = summary.Header.decode(event.records[starts[row] :]).buckets
-            self.keys[start : start + buckets] = row * BUCKETS + np.arange(buckets)
+            places += [(row, start)] * bool(buckets)
             channels.append(np.arange(start + buckets, starts[row + 1]).reshape(-1, MOMENTS))
-        self.channels = np.concatenate(channels)
+        self.used_buckets, self.channels = UsedBuckets(places), np.concatenate(channels)
         self.channel_starts = np.cumsum([0, *map(len, channels)])
 
 
@@ -112,15 +112,14 @@ class History:
         if not np.array_equal(event.starts, self._layout.starts):  # a blob has other channels now
             self._layout, self.total_channels = _Layout(event), self.total_channels[:0]
         layout, records = self._layout, event.records
-        leading, used = records[layout.leading], np.flatnonzero(records != 0)
-        used = used[layout.keys[used] >= 0]
+        leading = records[layout.leading]
         self.headers, moments = leading[:, :HEADER], leading[:, HEADER:]
         finite = moments[:, summary.FINITE]
         with np.errstate(over="ignore", invalid="ignore"):
             norms = summary.root_mean_square(moments) * np.sqrt(np.where(finite, finite, np.nan))
         self.first_norms = np.where(self.first_norms > 0, self.first_norms, norms)
         self.latest = Span(
-            event.step, event.step, 1, moments, layout.keys[used], records[used], norms, norms
+            event.step, event.step, 1, moments, *layout.used_buckets(records), norms, norms
         )
         self.latest_channels = channels = records[layout.channels]
         if self.total_channels.size:

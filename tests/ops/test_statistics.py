@@ -208,3 +208,13 @@ def test_a_table_that_is_only_looked_up_is_measured_when_it_changes():
             space.feed_blob("table", feeds["table"] * scale)
             space.run_net(net)
     assert heard == [feeds["table"].max() * scale for scale in (1, 2, 4)]
+
+
+@given(tensors(), st.sampled_from([1, 3, 37]), st.sampled_from([0, 1, -1]))
+def test_each_channel_agrees_with_numpy(values, channels, axis):
+    x = values[: values.size // (2 * channels) * 2 * channels].reshape(-1, 2, channels)
+    x = np.ascontiguousarray(np.moveaxis(x, -1, axis))
+    found, wanted = watch(x, channel_axis=axis), Statistics.of(x, channel_axis=axis)
+    assert len(found.channels) == channels
+    for pair in zip(found.channels, wanted.channels, strict=True):
+        assert_same(*pair)

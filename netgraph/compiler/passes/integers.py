@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from netgraph.compiler.passes.layout import _broadcast_shape_in as broadcast_shape_in
+from netgraph.compiler.passes.layout import broadcast_shape_in
 from netgraph.compiler.passes.rewriting import Rewriter, compose
 from netgraph.ir.expr import Expr, cast
 from netgraph.ir.graph import Graph, Node, Value

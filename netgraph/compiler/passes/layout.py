@@ -72,7 +72,7 @@ def share_transposes(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     return None if first is node.outputs[0] else [first]
 
 
-def _broadcast_shape_in(operand: Value, whole: Shape, shape: Shape) -> Shape | None:
+def broadcast_shape_in(operand: Value, whole: Shape, shape: Shape) -> Shape | None:
     """The operand's shape once what it broadcasts to has been reshaped, if it has one."""
     view = Buffer(Memory(0), operand.shape, operand.dtype).broadcast_to(whole).try_reshape(shape)
     if view is None:
@@ -98,7 +98,7 @@ def sink_views(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
         ):
             source = value.producer.inputs[0]
             if source.producer and isinstance(source.producer.op, Map | Fusing):
-                shapes = [_broadcast_shape_in(each, whole, source.shape) for each in node.inputs]
+                shapes = [broadcast_shape_in(each, whole, source.shape) for each in node.inputs]
                 if None not in shapes:
                     inputs = [
                         reshape(graph, x, shape or ())

@@ -32,12 +32,8 @@ def repeats_itself(node: Node) -> bool:
 
 def _looks_up(node: Node, inputs: Collection[Value]) -> bool:
     """Whether its first input is an embedding table. Take is also used on activations."""
-    if not isinstance(node.op, Take) or node.inputs[1].contents is not None:
-        return False
-    table = node.inputs[0]
-    while table.producer and table.producer.op.is_view:
-        table = table.producer.inputs[0]
-    return table in inputs
+    is_take = isinstance(node.op, Take)
+    return is_take and node.inputs[0].root in inputs and node.inputs[1].contents is None
 
 
 def static_values(graph: Graph, changing: Collection[str]) -> set[Value]:

@@ -27,6 +27,7 @@ from netgraph.ir.types import (
 from netgraph.ops.sparse.zeros import as_dense_type, implicit_zeros, stored_values
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.counting import count_codes, count_values
+from netgraph.ops.statistics.measure_channels import measure_channels
 from netgraph.ops.statistics.measure_cpu import measure_few, measure_float32
 from netgraph.ops.statistics.summary import BUCKET_SHIFT, BUCKETS, HEADER, MOMENTS, Header
 from netgraph.primitives import concatenate, elementwise
@@ -125,8 +126,10 @@ class Tally(Operator):
         channels = 0 if self.channel_axis is None else inputs[0].shape[self.channel_axis]
         return [TensorType([MOMENTS * (1 + channels) + self.buckets], FLOAT64)]
 
-    def bind_with(self, whole: Any, emit: Emitter, x: Buffer, output: Buffer) -> None:
-        """`whole` is like `measure_portably`, which it replaces for float32."""
+    def bind_with(
+        self, whole: Any, emit: Emitter, x: Buffer, output: Buffer, by_channel: Any = _fold_moments
+    ) -> None:
+        """For float32, `whole` replaces `measure_portably`, and `by_channel` `_fold_moments`."""
         channels_at = MOMENTS + self.buckets
         with emit.once_for_weights(x):
             ahead = emit.preparing and not output.memory.static
@@ -138,7 +141,9 @@ class Tally(Operator):
             whole(emit, x, record[:channels_at])
             if self.channel_axis is not None:
                 rows = record[channels_at:].reshape(x.shape[self.channel_axis], MOMENTS)
-                _fold_moments(emit, x, self.channel_axis, rows)
+                (by_channel if x.dtype == FLOAT32 else _fold_moments)(
+                    emit, x, self.channel_axis, rows
+                )
         if ahead:
             emit.copy(record, output)
 
@@ -152,7 +157,7 @@ class Tally(Operator):
         else:
             is_few = x.dtype in (*INDICES, BOOL) and estimate(x.size) <= _FEW_INTEGERS
         if not is_few:
-            return self.bind_with(measure_float32, emit, x, outputs[0])
+            return self.bind_with(measure_float32, emit, x, outputs[0], measure_channels)
         channels = (0, 1) if axis is None else (x.shape[axis], math.prod(x.shape[axis + 1 :]))
         few = emit.dense(x), x.size, self.buckets, *channels
         emit.launch(measure_few, 1, *few, outputs[0], cost=1)

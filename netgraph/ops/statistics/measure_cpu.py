@@ -6,83 +6,48 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph.ir.buffer import Buffer
-from netgraph.ir.expr import bitcast, fma, is_finite, where
+from netgraph.ir.expr import fma, is_finite, where
 from netgraph.ir.types import FLOAT64, ceil_div
 from netgraph.kernels.folding import Running, fold_function
 from netgraph.kernels.jit import inline, kernel
-from netgraph.kernels.lanes import I1, I64, call
-from netgraph.kernels.lazy import intrinsic, types
 from netgraph.kernels.signature import Scratch
-from netgraph.kernels.tally import BLOCK, WINDOW, tally_function
-from netgraph.kernels.vector import Pointer, lanes, load, traced
+from netgraph.kernels.tally import BLOCK
+from netgraph.kernels.vector import Pointer
 from netgraph.ops.statistics.counting import thread_tables
+from netgraph.ops.statistics.log_buckets import count_buckets
+from netgraph.ops.statistics.moments import (
+    SUM,
+    absorb,
+    clear,
+    count_if,
+    count_of,
+    greater,
+    lesser,
+    merge_rows,
+)
 from netgraph.ops.statistics.summary import (
     BUCKET_SHIFT,
     BUCKETS,
-    FINITE,
-    MAXIMUM,
-    MEAN,
-    MINIMUM,
     MOMENTS,
     NANS,
     NEGATIVE,
     NEGATIVE_INFS,
     POSITIVE_INFS,
-    SPREAD,
     ZEROS,
 )
 
 _ORDINARY = 2.0**-40, 2.0**40  # beyond these peaks, float32 squares would underflow or overflow
-_FEW = 48  # up to this many values are cheaper to find one by one than with another window
-_SAMPLED, _SEARCHED = 32, 4
-
-
-@inline
-def _clear(moments: Pointer) -> None:
-    for column in range(MOMENTS):
-        moments[column] = 0
-    moments[MINIMUM], moments[MAXIMUM] = math.inf, -math.inf
-
-
-@inline
-def _absorb(
-    moments: Pointer, count: float, low: float, high: float, mean: float, spread: float
-) -> None:
-    """Merge in the summary of some more finite values."""
-    if count:
-        gap, share = mean - moments[MEAN], count / (moments[FINITE] + count)
-        moments[SPREAD] += spread + gap * gap * share * moments[FINITE]
-        moments[MEAN] += gap * share
-        moments[FINITE] += count
-        moments[MINIMUM] = low if low < moments[MINIMUM] else moments[MINIMUM]
-        moments[MAXIMUM] = high if high > moments[MAXIMUM] else moments[MAXIMUM]
-
-
-def _lesser(a: Any, b: Any) -> Any:
-    """One instruction, unlike `minimum`. It gives `b` if `a` is NaN."""
-    return where(a < b, a, b)
-
-
-def _greater(a: Any, b: Any) -> Any:
-    return where(a > b, a, b)
-
-
-def _plus(a: Any, b: Any) -> Any:
-    return a + b
-
-
-def _count(total: Any, condition: Any) -> Any:
-    return where(condition, total + 1, total)
+_SAMPLED = 32
 
 
 def _widen_and_add(low: Any, high: Any, total: Any, squares: Any, x: Any, offset: Any) -> Any:
     deviation = x + offset
-    return _lesser(x, low), _greater(x, high), total + deviation, fma(deviation, deviation, squares)
+    return lesser(x, low), greater(x, high), total + deviation, fma(deviation, deviation, squares)
 
 
 def _widen_if_finite(low: Any, high: Any, x: Any) -> Any:
     good = is_finite(x)
-    return where(good, _lesser(x, low), low), where(good, _greater(x, high), high)
+    return where(good, lesser(x, low), low), where(good, greater(x, high), high)
 
 
 def _add_if_finite(total: Any, squares: Any, finite: Any, x: Any, scale: Any, offset: Any) -> Any:
@@ -91,86 +56,14 @@ def _add_if_finite(total: Any, squares: Any, finite: Any, x: Any, scale: Any, of
         where(good, total + deviation, total),
         where(good, fma(deviation, deviation, squares), squares),
     )
-    return total, squares, _count(finite, good)
+    return total, squares, count_if(finite, good)
 
 
-def _place(x: Any, base: Any) -> Any:
-    return (bitcast(x, np.uint32) >> BUCKET_SHIFT) - base
-
-
-_LOW, _HIGH = Running(np.float32("inf"), _lesser), Running(np.float32("-inf"), _greater)
-_SUM = Running(np.float32(0), _plus)  # a block's counts are exact in it too
-_plain_moments = fold_function(_widen_and_add, _LOW, _HIGH, _SUM, _SUM)
-_extremes = fold_function(lambda low, high, x: (_lesser(x, low), _greater(x, high)), _LOW, _HIGH)
+_LOW, _HIGH = Running(np.float32("inf"), lesser), Running(np.float32("-inf"), greater)
+_plain_moments = fold_function(_widen_and_add, _LOW, _HIGH, SUM, SUM)
+_extremes = fold_function(lambda low, high, x: (lesser(x, low), greater(x, high)), _LOW, _HIGH)
 _finite_extremes = fold_function(_widen_if_finite, _LOW, _HIGH)
-_finite_sums = fold_function(_add_if_finite, _SUM, _SUM, _SUM)
-_equal_to = fold_function(lambda count, x, value: _count(count, x == value), _SUM)
-_tally_one_sign = tally_function(_place)
-_tally_both_signs = tally_function(lambda x, base: (_place(x, base), _place(x, base + NEGATIVE)))
-
-
-@inline
-def _count_of(value: float, x: Pointer, size: int) -> int:
-    return int(_equal_to(x, size, (np.float32(value),))[0])
-
-
-@traced
-def _is_under(bits: Any, bucket: Any) -> Any:
-    """Whether the magnitude is below that bucket's, but not zero."""
-    return (bits << 1) - 1 < (bucket << BUCKET_SHIFT + 1) - 1
-
-
-@intrinsic
-def _as_bits(typing: Any, mask: Any) -> Any:
-    def lower(context: Any, b: Any, signature: Any, values: Any) -> Any:
-        return b.zext(b.bitcast(values[0], type(I64)(mask.width)), I64)
-
-    return types.int64(mask), lower
-
-
-@intrinsic
-def _lowest_bit(typing: Any, bits: Any) -> Any:
-    return types.int64(bits), lambda _, b, __, values: call(b, "llvm.cttz.i64", I64, *values, I1(1))
-
-
-@inline
-def _count_under(x: Pointer, size: int, bucket: int, left: int, counts: Pointer) -> None:
-    """Find and count the `left` values for which `_is_under` holds."""
-    at, width = 0, lanes(x)
-    while left > 0 and at < size:
-        found = 0
-        for part in range(0, _SEARCHED * width, width):
-            bits = bitcast(load(x, at + part, size - at - part), np.uint32)
-            found |= _as_bits(_is_under(bits, bucket)) << part
-        while found:
-            counts[np.float32(x[at + _lowest_bit(found)]).view(np.uint32) >> BUCKET_SHIFT] += 1
-            found, left = found & (found - 1), left - 1
-        at += _SEARCHED * width
-
-
-@inline
-def _count_buckets(
-    x: Pointer, size: int, left: int, low: float, high: float, counts: Pointer, upcoming: Pointer
-) -> int:
-    """Count the `left` finite values, in windows from the largest down. Returns how many are zeros."""
-    peak, zeros = np.float32(max(abs(low), abs(high))), -1
-    floor = int(np.int64(peak.view(np.uint32)) >> BUCKET_SHIFT) + 1
-    while left > _FEW and floor > WINDOW:
-        floor -= WINDOW
-        if low < 0 < high:
-            windows = (counts + floor, counts + (floor + NEGATIVE))
-            left -= _tally_both_signs(x, size, (np.uint32(floor),), windows, upcoming)
-        else:
-            base = floor + (NEGATIVE if low < 0 else 0)
-            left -= _tally_one_sign(x, size, (np.uint32(base),), (counts + base,), upcoming)
-        if zeros < 0 and left:
-            zeros = _count_of(0, x, size)
-            left -= zeros
-    if zeros < 0:
-        zeros = _count_of(0, x, size) if left else 0
-        left -= zeros
-    _count_under(x, size, floor, left, counts)
-    return zeros
+_finite_sums = fold_function(_add_if_finite, SUM, SUM, SUM)
 
 
 @inline
@@ -207,8 +100,8 @@ def _measure_block(
     else:
         (low, high), squares = _extremes(x, size, ()), np.float32(math.inf)
     if not _is_ordinary(low, high, squares):
-        above = _count_of(math.inf, x, size) if high == math.inf else 0
-        below = _count_of(-math.inf, x, size) if low == -math.inf else 0
+        above = count_of(math.inf, x, size) if high == math.inf else 0
+        below = count_of(-math.inf, x, size) if low == -math.inf else 0
         if above or below:
             low, high = _finite_extremes(x, size, ())
         total, squares, finite, factor, offset = _awkward_sums(
@@ -221,11 +114,11 @@ def _measure_block(
         return
     sums = np.float64(total)
     spread = max(squares - sums * sums / finite, 0.0) / factor**2
-    _absorb(moments, finite, low, high, (sums / finite - offset) / factor, spread)
+    absorb(moments, finite, low, high, (sums / finite - offset) / factor, spread)
     if buckets:
-        moments[ZEROS] += _count_buckets(x, size, finite, low, high, counts, upcoming)
+        moments[ZEROS] += count_buckets(x, size, finite, low, high, counts, upcoming)
     elif low <= 0 <= high:
-        moments[ZEROS] += _count_of(0, x, size)
+        moments[ZEROS] += count_of(0, x, size)
 
 
 @kernel
@@ -243,7 +136,7 @@ def _measure_pieces(
     for piece in range(start, stop):
         values, moments = x[0] + piece * x[1], rows + piece * MOMENTS
         end = min(length, size - piece * length)
-        _clear(moments)
+        clear(moments)
         for at in range(0, end, BLOCK):
             ahead = upcoming[0] + (piece * upcoming[1] + at + min(upcoming[1], BLOCK))
             _measure_block(values + at, min(BLOCK, end - at), moments, buckets, counts, ahead)
@@ -262,12 +155,7 @@ def _merge_blocks(
     result: Pointer,
 ) -> None:
     """The buckets after the first `counted` are empty."""
-    _clear(result)
-    for block in range(blocks):
-        row = rows + block * MOMENTS
-        _absorb(result, row[FINITE], row[MINIMUM], row[MAXIMUM], row[MEAN], row[SPREAD])
-        for column in range(ZEROS, MOMENTS):
-            result[column] += row[column]
+    merge_rows(rows, blocks, MOMENTS, result)
     for bucket in range(buckets):
         result[MOMENTS + bucket] = 0
     for thread in range(threads):
@@ -280,7 +168,7 @@ def _add_value(moments: Pointer, value: float) -> None:
     if not abs(value) < math.inf:
         moments[POSITIVE_INFS if value > 0 else NEGATIVE_INFS if value < 0 else NANS] += 1
     else:
-        _absorb(moments, 1.0, value, value, value, 0.0)
+        absorb(moments, 1.0, value, value, value, 0.0)
         moments[ZEROS] += value == 0
 
 
@@ -297,11 +185,11 @@ def measure_few(
 ) -> None:
     """Shapes, masks, biases and scalars are many and small, so each takes one launch to plan."""
     by_channel = result + MOMENTS + buckets
-    _clear(result)
+    clear(result)
     for bucket in range(buckets):
         result[MOMENTS + bucket] = 0
     for channel in range(channels):
-        _clear(by_channel + channel * MOMENTS)
+        clear(by_channel + channel * MOMENTS)
     for at in range(size):
         value = np.float64(x[at])
         _add_value(result, value)
