@@ -211,7 +211,7 @@ def test_a_table_that_is_only_looked_up_is_measured_when_it_changes():
 
 
 @given(tensors(), st.sampled_from([1, 3, 37]), st.sampled_from([0, 1, -1]))
-def test_each_channel_agrees_with_numpy(values, channels, axis):
+def test_channels_of_awkward_values_agree_with_numpy(values, channels, axis):
     x = values[: values.size // (2 * channels) * 2 * channels].reshape(-1, 2, channels)
     x = np.ascontiguousarray(np.moveaxis(x, -1, axis))
     found, wanted = watch(x, channel_axis=axis), Statistics.of(x, channel_axis=axis)
