@@ -45,14 +45,14 @@ def test_a_script_gets_its_arguments_its_neighbours_and_one_warning():
         "for name in 'ab': net.CreateBlobsQueue([], name, run_once=0)\n"
         "workspace.RunNetOnce(net)\n"
         "print(__name__, sys.argv[1:], np.float(2), workspace.Blobs())\n"
-        "try: import caffe2.python.tt_core\n"
+        "try: import caffe2.python.binarysize\n"
         "except ImportError as error: print(error)\n"
         "layers.FC\n"
     )
     done = script("code/old.py", "--threads", "-h")
     first, second = done.stdout.splitlines()
     assert first == "__main__ ['--threads', '-h'] 2.0 ['a', 'b']"
-    assert "netgraph has no caffe2.python.tt_core" in second
+    assert "netgraph has no caffe2.python.binarysize" in second
     assert (done.returncode, done.stderr.count("run_once")) == (1, 1)
     assert 'old.py", line 10' in done.stderr and "runpy" not in done.stderr
     assert done.stderr.endswith("no caffe2.python.layers. Use model_helper and brew.\n")
