@@ -118,6 +118,8 @@ class RandomNet:
                 if must_run or "wrote outside" in str(error):
                     raise
                 return
+            if any(is_dense(each) and each.dtype == np.float16 for each in inputs.values()):
+                return  # it ran in float32, which test_16_bit.py checks the values of
             results = {y: workspace.fetch_blob(y) for y in op.output if workspace.has_blob(y)}
             effects = _effects(op, inputs)
             # An op with nothing to write does not look at its inputs' values. A reference does.
