@@ -125,8 +125,9 @@ class RandomNet:
             # An op with nothing to write does not look at its inputs' values. A reference does.
             if any(as_array(each).size for each in results.values()):
                 unchecked = Effect.RANDOM in effects or (name in RECOMPUTING and not must_run)
-                for output, expected in reference_outputs(op, inputs).items():
-                    assert_matches(results[output], expected, output, unchecked, PRECISION)
+                with contextlib.suppress(*[NotImplementedError] * unchecked):  # Dropout's mask
+                    for output, expected in reference_outputs(op, inputs).items():
+                        assert_matches(results[output], expected, output, unchecked, PRECISION)
         if not effects:
             self.ops.append(op)
             self.made |= {output: value for output, value in results.items() if is_dense(value)}
