@@ -24,6 +24,7 @@ class CpuTape(Tape):
             code.bases.astype(np.intp),
             code.numbers.astype(np.intp),
         )
+        self._addends = np.zeros_like(self._words)
         self._walk = pool_of(code.threads).walker(self._words, self._signal)
         self._regions: list[Storage] = []
 
@@ -36,7 +37,9 @@ class CpuTape(Tape):
             if storage is not self._regions[at] and storage is not None:
                 self._bases[FIRST_REGION + at] = storage.ctypes.data
         self._regions, self._numbers = list(regions), numbers
-        np.add(self._bases[self._word_bases], numbers[self._word_numbers], out=self._words)
+        # Into arrays that exist: fresh ones of this size cost more in page faults than in work.
+        self._bases.take(self._word_bases, out=self._words, mode="clip")
+        self._words += numbers.take(self._word_numbers, out=self._addends, mode="clip")
 
     def run(self, host: Host, start: int, stop: int) -> None:
         while start < stop:
