@@ -113,7 +113,7 @@ class Buffer(TensorType):
                 runs.append([extent, stride])
         strides = []
         for extent in reversed(shape):
-            if known_equal(runs[0][0], 1) and len(runs) > 1:
+            if same(runs[0][0], 1) and len(runs) > 1:
                 runs.pop(0)
             if not same(runs[0][0] % extent, 0):
                 return None

@@ -12,9 +12,9 @@ import numpy as np
 from netgraph.ir.expr import bitcast, cast, fma, maximum, minimum, where
 from netgraph.ir.types import FLOAT32, INT32
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-_LN2_HIGH = 0.693359375  # few enough bits that its multiples are exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+LN2_HIGH = 0.693359375  # few enough bits that its multiples are exact
+_LN2_LOW = math.log(2) - LN2_HIGH
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -33,11 +33,11 @@ def _power_of_two(exponent: Any) -> Any:
 def exp(x: Any) -> Any:
     vanishes = x < -104  # kept out of the arithmetic, where underflow is slow
     x = minimum(where(vanishes, 0, x), 89)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    whole = shifted - ROUNDER
+    rest = fma(whole, -_LN2_LOW, fma(whole, -LN2_HIGH, x))
     series = _polynomial(rest, [1 / math.factorial(n) for n in range(8)])
-    exponent = bitcast(shifted, INT32) - int(np.float32(_ROUNDER).view(INT32))
+    exponent = bitcast(shifted, INT32) - int(np.float32(ROUNDER).view(INT32))
     half = exponent >> 1  # in two factors, so that the ends of the range are reached
     return where(vanishes, 0, series * _power_of_two(half) * _power_of_two(exponent - half))
 
@@ -55,7 +55,7 @@ def log(x: Any) -> Any:
     whole = cast(where(denormal, exponent - 24, exponent), FLOAT32)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = ratio * _polynomial(ratio * ratio, [2 / n for n in (1, 3, 5, 7, 9)])
-    result = fma(whole, _LN2_HIGH, fma(whole, _LN2_LOW, series))
+    result = fma(whole, LN2_HIGH, fma(whole, _LN2_LOW, series))
     special = where(x == 0, -np.inf, where(x < 0, np.nan, x))
     return where((x > 0) & (x < np.inf), result, special)
 

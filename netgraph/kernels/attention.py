@@ -16,12 +16,20 @@ from netgraph.ir.expr import bitcast, fma, where
 from netgraph.ir.formula import Formula, trace
 from netgraph.ir.sizes import known_equal, smaller, table, varies
 from netgraph.ir.types import FLOAT32, INT32, ceil_div
+from netgraph.kernels.approximations import LN2_HIGH, ROUNDER
 from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.offsets import Offsets, offset_table
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD, typical
-from netgraph.kernels.strided import access_kinds, advance, block_function
+from netgraph.kernels.strided import (
+    ONE_FOR_A_ROW,
+    VECTORS,
+    AccessKinds,
+    access_kinds,
+    advance,
+    block_function,
+)
 from netgraph.kernels.target import lanes_of
 from netgraph.kernels.tile import Sum, TileShape, choose_tile, tile_function
 from netgraph.kernels.transpose import transpose_square
@@ -38,8 +46,6 @@ from netgraph.kernels.vector import (
 
 _LANES = lanes_of(FLOAT32)
 _MOST_QUERIES, _MOST_KEYS = 144, 320
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
-_LN2_HIGH = 0.693359375
 
 
 class _Sizes(NamedTuple):
@@ -77,9 +83,9 @@ class _Block(NamedTuple):
 @traced
 def _exp_of_negative(x: Any) -> Any:
     """For x <= 0 or NaN. It gives 0 where the result would be denormal."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + 127)
-    whole = shifted - (_ROUNDER + 127)
-    rest = fma(whole, _LN2_HIGH - math.log(2), fma(whole, -_LN2_HIGH, x))
+    shifted = fma(x, 1 / math.log(2), ROUNDER + 127)
+    whole = shifted - (ROUNDER + 127)
+    rest = fma(whole, LN2_HIGH - math.log(2), fma(whole, -LN2_HIGH, x))
     series = fma(rest, 1 / 720, 1 / 120)
     for term in (1 / 24, 1 / 6, 1 / 2, 1, 1):
         series = fma(series, rest, term)
@@ -175,10 +181,12 @@ def _weigh_one_row(block: _Block, v: Pointer, rows: int, keys: int, sizes: _Size
 
 def _tiled_steps(first: TileShape, second: TileShape) -> tuple[Any, Any]:
     """The two products for many rows. Each packs a panel, which then stays in L1 for all of them."""
-    score = tile_function(first, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ""))
+    score = tile_function(first, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ()))
     weigh = tile_function(
         second,
-        CompiledEpilogue(trace(lambda x, sums, fade: fma(sums, fade, x), [FLOAT32] * 3), "vs"),
+        CompiledEpilogue(
+            trace(lambda x, sums, fade: fma(sums, fade, x), [FLOAT32] * 3), (VECTORS, ONE_FOR_A_ROW)
+        ),
     )
     (height, width), (weighed_height, weighed_width) = (
         (each.rows, each.columns) for each in (first, second)
@@ -225,7 +233,7 @@ def _tiled_steps(first: TileShape, second: TileShape) -> tuple[Any, Any]:
 
 @functools.cache
 def _attention_kernel(
-    tiles: tuple[TileShape, TileShape] | None, formula: Formula, kinds: str
+    tiles: tuple[TileShape, TileShape] | None, formula: Formula, kinds: AccessKinds
 ) -> Kernel:
     score, weigh = _tiled_steps(*tiles) if tiles else (_score_one_row, _weigh_one_row)
     adjust, adjusts, pointers = (

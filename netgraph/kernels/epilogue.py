@@ -10,19 +10,16 @@ from netgraph.ir.emitter import Emitter, Epilogue
 from netgraph.ir.formula import Formula, trace
 from netgraph.ir.sizes import varies
 from netgraph.kernels.lanes import Lanes
-from netgraph.kernels.strided import access_kinds
+from netgraph.kernels.strided import ONE_FOR_A_ROW, AccessKinds, access_kinds
 
 NO_EPILOGUE = Epilogue(lambda result: result)
 
 
 class CompiledEpilogue(NamedTuple):
-    """The compiled part of an epilogue.
-
-    An operand's kind is "v" or "s" as for `access_kinds`; or "V" or "S" if all rows share it.
-    """
+    """The compiled part of an epilogue, and how it reaches each operand."""
 
     formula: Formula
-    kinds: str
+    kinds: AccessKinds
 
     def shared(
         self, vector: Lanes, pointers: Sequence[Any], column: Any, mask: Any = None
@@ -31,12 +28,12 @@ class CompiledEpilogue(NamedTuple):
         return {
             at: self._load(vector, at, pointers[at], column, mask)
             for at, kind in enumerate(self.kinds)
-            if kind.isupper()
+            if kind.shared
         }
 
     def _load(self, vector: Lanes, at: int, pointer: Any, column: Any, mask: Any) -> Any:
         dtype = self.formula.input_dtypes[1 + at]
-        if self.kinds[at] in "sS":
+        if self.kinds[at].form == ONE_FOR_A_ROW.form:
             return vector.load_one(pointer, dtype)
         return vector.load(vector.builder.gep(pointer, [column]), dtype, mask)
 
@@ -82,15 +79,15 @@ def compile_epilogue(
         if view is None or _last_stride(view) not in (0, 1):
             return None
         views.append(view)
-    kinds = ""
+    kinds = []
     for view in views[:-1]:
         by_row = any(
             (varies(n) or n > 1) and stride
             for n, stride in zip(view.shape[:-1], view.strides, strict=False)
         )
-        kind = access_kinds([_last_stride(view)])
-        kinds += kind if by_row else kind.upper()
-    return CompiledEpilogue(formula, kinds), views
+        (kind,) = access_kinds([_last_stride(view)])
+        kinds.append(kind._replace(shared=not by_row))
+    return CompiledEpilogue(formula, tuple(kinds)), views
 
 
 def apply_epilogue(

@@ -27,7 +27,7 @@ from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, inline, kernel
 from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.offsets import Offsets, offset_table, share_starts
-from netgraph.kernels.strided import access_kinds, advance, block_function
+from netgraph.kernels.strided import VECTORS, AccessKinds, access_kinds, advance, block_function
 from netgraph.kernels.target import CACHE_LINE, L2_BYTES, MULTIPLIES_IN_HALVES, VECTOR_BYTES
 from netgraph.kernels.tile import COLD, PAUSES, RESUMES, Sum, TileShape, tile_function
 from netgraph.kernels.transpose import transpose_square
@@ -191,7 +191,11 @@ def _prefetch_rows(block: Pointer, stride: int, first: int, end: int, columns: i
 
 @functools.cache
 def _product_kernel(
-    shape: TileShape, finish: CompiledEpilogue, side: int, prologue: Formula | None, kinds: str
+    shape: TileShape,
+    finish: CompiledEpilogue,
+    side: int,
+    prologue: Formula | None,
+    kinds: AccessKinds,
 ) -> Kernel:
     tile, width = tile_function(shape, finish), shape.columns
     tile_size = shape.rows * width
@@ -312,7 +316,7 @@ def _block_count(
 
 def _stage(
     emit: Launcher, staging: Staging, dtype: np.dtype, rows: int, pitch: int
-) -> tuple[Formula, str, Any]:
+) -> tuple[Formula, AccessKinds, Any]:
     """The prologue's formula, access kinds and kernel argument, for a block of this size."""
     function, operands = staging.prologue
     formula = trace(function, [dtype, *(each.dtype for each in operands)])
@@ -380,7 +384,7 @@ def multiply(
         select(less(blocks, emit.threads), 1, panels),
     )
 
-    prologue, kinds, staged = None, "", ()
+    prologue, kinds, staged = None, AccessKinds(), ()
     if staging and staging.side == 0:
         blocks = larger(blocks, ceil_div(tiles * tile_bytes, L2_BYTES // 6) if weights_stay else 1)
         group_panels, blocks = panels, smaller(ceil_div(blocks, emit.threads) * emit.threads, tiles)
@@ -393,7 +397,9 @@ def multiply(
         prologue, kinds, staged = _stage(emit, staging, shape.dtype, terms, right.step)
 
     # With several threads, even a small output may last have been in another core's cache.
-    cold = emit.threads > 1 or estimate(outputs[-1].nbytes) > L2_BYTES // 2 or "v" in finish.kinds
+    cold = (
+        emit.threads > 1 or estimate(outputs[-1].nbytes) > L2_BYTES // 2 or VECTORS in finish.kinds
+    )
     chunks = _chunks(tap_count, left.depth, _CHUNK_BYTES // (width * itemsize), cold)
     chunk_count = len(chunks) // _CHUNK_WORDS
     side_by_side = len(batch_shape) == 1 and estimate(outputs[-1].strides[0]) < estimate(

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -72,17 +72,29 @@ def blocks(
     return items, Blocks(rows[0], columns[0], *block, len(item_axes), sizes.table(table))
 
 
-def access_kinds(column_strides: Sequence[int]) -> str:
-    """Per buffer: "v" for whole vectors, "s" for one element a row, "g" for gathered elements."""
-    return "".join(
-        "g" if varies(stride) else {1: "v", 0: "s"}.get(stride, "g") for stride in column_strides
-    )
+class Access(NamedTuple):
+    """How a kernel reaches the columns of a buffer."""
+
+    form: Literal["vectors", "one for a row", "gathered"]
+    shared: bool = False
+    """All rows have the same values. Only an epilogue makes use of that."""
+
+
+VECTORS, ONE_FOR_A_ROW, GATHERED = Access("vectors"), Access("one for a row"), Access("gathered")
+AccessKinds = tuple[Access, ...]
+
+
+def access_kinds(column_strides: Sequence[int]) -> AccessKinds:
+    by_stride = {1: VECTORS, 0: ONE_FOR_A_ROW}
+    return tuple(GATHERED if varies(n) else by_stride.get(n, GATHERED) for n in column_strides)
 
 
 class _Block:
     """Emits the accesses to one block of each buffer."""
 
-    def __init__(self, builder: Any, formula: Formula, kinds: str, values: Sequence[Any]) -> None:
+    def __init__(
+        self, builder: Any, formula: Formula, kinds: AccessKinds, values: Sequence[Any]
+    ) -> None:
         pointers, table, self.rows, self.columns = values
         self.builder, self.formula, self.kinds = builder, formula, kinds
         self.dtypes = formula.input_dtypes + formula.output_dtypes
@@ -97,14 +109,18 @@ class _Block:
         start = b.gep(self.pointers[buffer], [b.mul(row, self.row_strides[buffer])])
         return b.gep(
             start,
-            [column if self.kinds[buffer] == "v" else b.mul(column, self.column_strides[buffer])],
+            [
+                column
+                if self.kinds[buffer] == VECTORS
+                else b.mul(column, self.column_strides[buffer])
+            ],
         )
 
     def row_scalars(self, row: Any) -> dict[int, Any]:
         return {
             at: self.lanes.load_one(self.address(at, row, I64(0)), dtype)
             for at, dtype in enumerate(self.formula.input_dtypes)
-            if self.kinds[at] == "s"
+            if self.kinds[at] == ONE_FOR_A_ROW
         }
 
     def _lane_columns(self, column: Any, mask: Any) -> list[Any]:
@@ -120,7 +136,7 @@ class _Block:
 
     def load(self, buffer: int, row: Any, column: Any, mask: Any) -> Any:
         dtype = self.dtypes[buffer]
-        if self.kinds[buffer] == "v":
+        if self.kinds[buffer] == VECTORS:
             return self.lanes.load(self.address(buffer, row, column), dtype, mask)
         vector = self.lanes.constant(0, dtype)
         for lane, each in enumerate(self._lane_columns(column, mask)):
@@ -130,7 +146,7 @@ class _Block:
 
     def store(self, buffer: int, row: Any, column: Any, value: Any, mask: Any) -> None:
         dtype = self.dtypes[buffer]
-        if self.kinds[buffer] == "v":
+        if self.kinds[buffer] == VECTORS:
             return self.lanes.store(self.address(buffer, row, column), value, dtype, mask)
         # Backwards, so that the true last column is written after the lanes that repeat it.
         for lane, each in reversed(list(enumerate(self._lane_columns(column, mask)))):
@@ -281,7 +297,9 @@ def locate_block(pointers: Any, layout: Blocks, item: int) -> tuple[Any, Any, An
 
 
 @functools.cache
-def block_function(action: str, formula: Formula, kinds: str, fold: Reduction | None = None) -> Any:
+def block_function(
+    action: str, formula: Formula, kinds: AccessKinds, fold: Reduction | None = None
+) -> Any:
     """The intrinsic that does one of `_EMITTERS` on a block of inputs, then outputs."""
     emit_block = _EMITTERS[action]
 
@@ -297,7 +315,7 @@ def block_function(action: str, formula: Formula, kinds: str, fold: Reduction | 
 
 @functools.cache
 def strided_kernel(
-    action: str, formula: Formula, kinds: str, fold: Reduction | None = None
+    action: str, formula: Formula, kinds: AccessKinds, fold: Reduction | None = None
 ) -> Kernel:
     """The kernel `(pointers, Blocks)` that calls `block_function` on each item."""
     do_block = block_function(action, formula, kinds, fold)

@@ -16,6 +16,7 @@ from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.lanes import I8, I64, Lanes, prefetch
 from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop, opaque
+from netgraph.kernels.strided import VECTORS
 from netgraph.kernels.target import (
     CACHE_LINE,
     HAS_CHEAP_MASKS,
@@ -65,11 +66,6 @@ class TileShape(NamedTuple):
     @property
     def columns(self) -> int:
         return self.vectors * lanes_of(self.dtype)
-
-    def row_starts(self, rows: int) -> np.ndarray:
-        """Where each tile starts, and the last ends. Sizes differ by one at most."""
-        tiles = ceil_div(rows, self.rows)
-        return np.arange(tiles + 1, dtype=np.int64) * rows // tiles
 
 
 def choose_tile(rows: int, columns: int, dtype: np.dtype, vectors: int = 0) -> TileShape:
@@ -200,7 +196,7 @@ class Destination:
             for j in range(0, self.shape.vectors, CACHE_LINE // VECTOR_BYTES):
                 column = self.vector_column(j)
                 for pointer, kind in zip(operands, self.finish.kinds, strict=True):
-                    if kind == "v":
+                    if kind == VECTORS:
                         prefetch(b, b.gep(pointer, [column]), cache_level=2)
                 prefetch(b, b.gep(output, [column]), cache_level=2, write=True)
 

@@ -12,10 +12,9 @@ from netgraph.ir.formula import trace
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.primitive import Primitive
 from netgraph.ir.types import FLOAT32, INT32, TensorType, is_float
+from netgraph.kernels.approximations import ROUNDER
 from netgraph.primitives.mapping import Map, elementwise
 from netgraph.primitives.moving import reshape
-
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 
 class Dequantize(Map):
@@ -28,8 +27,8 @@ def _steps_before_narrowing(q: Any, zero: Any) -> Any:
         case Expr(op="cast", operands=(Expr(op="add", operands=(bits, own_zero)),)):
             match bits:
                 case Expr(op="bitcast", operands=(Expr(op="add", operands=(_, added)) as rounded,)):
-                    if added.op == "const" and added.detail == _ROUNDER:
-                        return rounded - (cast(cast(zero, INT32) - own_zero, FLOAT32) + _ROUNDER)
+                    if added.op == "const" and added.detail == ROUNDER:
+                        return rounded - (cast(cast(zero, INT32) - own_zero, FLOAT32) + ROUNDER)
     return None
 
 
@@ -50,7 +49,7 @@ def nearest_level(steps: Any, zero: Any, saturate: bool = True) -> Any:
     low, high = float(limits.min) - shift, float(limits.max) - shift
     steps = where(steps > low, steps, low)
     steps = where(steps < high, steps, high)
-    return cast(bitcast(steps + _ROUNDER, INT32) + cast(zero, INT32), zero.dtype)
+    return cast(bitcast(steps + ROUNDER, INT32) + cast(zero, INT32), zero.dtype)
 
 
 def dequantize(graph: Graph, q: Value, scale: Value, zero: Value) -> Value:

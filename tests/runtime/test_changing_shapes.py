@@ -243,3 +243,13 @@ def test_a_dropped_blob_goes_again_after_it_was_fed():
         workspace.FeedBlob("inner", noise(3))
         workspace.RunNet(net, 2)
         assert not workspace.HasBlob("inner")
+
+
+def test_a_grouped_convolution_whose_width_and_filters_change_together():
+    net = core.Net("grouped")
+    net.Conv(["x", "w"], "y", kernel=2, group=2, dilation=2, order="NHWC")
+    predictor = predictor_of(net, "y")
+    for size in (6, 12, 24):
+        feeds = {"x": noise(1, 5, size, 4), "w": noise(size, 2, 2, 2)}
+        with settings.override(guard=True):
+            assert_close(predictor.run(feeds), reference(net, feeds, ["y"]))

@@ -32,6 +32,7 @@ from netgraph.kernels.launcher import Launcher
 from netgraph.kernels.lazy import cgutils, intrinsic, types
 from netgraph.kernels.loops import loop
 from netgraph.kernels.patches import padded
+from netgraph.kernels.strided import ONE_FOR_A_ROW, VECTORS
 from netgraph.kernels.target import CACHE_LINE, VECTOR_BYTES
 from netgraph.kernels.vector import Pointer
 
@@ -88,8 +89,8 @@ def _epilogue_functions(finish: CompiledEpilogue, width: int) -> tuple[Any, Any]
     def rows_of(b: Any, pointers: Any, row_strides: Any) -> Any:
         members = cgutils.unpack_tuple(b, pointers)
         strides = [b.load(b.gep(row_strides, [I64(at)])) for at in range(len(members))]
-        triples = list(zip(members, strides, finish.kinds + "v", strict=True))
-        return lambda row: [p if k.isupper() else b.gep(p, [b.mul(row, s)]) for p, s, k in triples]
+        triples = list(zip(members, strides, (*finish.kinds, VECTORS), strict=True))
+        return lambda row: [p if k.shared else b.gep(p, [b.mul(row, s)]) for p, s, k in triples]
 
     @intrinsic
     def fetch(typing: Any, pointers: Any, row_strides: Any, row: Any, column: Any) -> Any:
@@ -97,9 +98,9 @@ def _epilogue_functions(finish: CompiledEpilogue, width: int) -> tuple[Any, Any]
             at_row = rows_of(b, *values[:2])
             for row in range(ROWS):
                 starts = at_row(b.add(values[2], I64(row)))
-                for at, kind in enumerate(finish.kinds + "v"):
+                for at, kind in enumerate((*finish.kinds, VECTORS)):
                     for column in range(
-                        0, width * (kind == "v"), CACHE_LINE // dtypes[at].itemsize
+                        0, width * (kind == VECTORS), CACHE_LINE // dtypes[at].itemsize
                     ):
                         place = b.gep(starts[at], [b.add(values[3], I64(column))])
                         prefetch(b, place, cache_level=2, write=at == len(finish.kinds))
@@ -129,7 +130,7 @@ def _epilogue_functions(finish: CompiledEpilogue, width: int) -> tuple[Any, Any]
             scalars = {
                 at: vector.load_one(at_row(I64(0))[at], dtypes[at])
                 for at, kind in enumerate(finish.kinds)
-                if kind == "S"
+                if kind == ONE_FOR_A_ROW._replace(shared=True)
             }
             vector.each_vector(columns, finish_vector)
 
@@ -176,7 +177,7 @@ def _cheapened(finish: CompiledEpilogue) -> CompiledEpilogue:
 
     def is_shared(x: Expr) -> bool:
         if x.op == "input":
-            return ("v" + finish.kinds)[x.detail].isupper()
+            return (VECTORS, *finish.kinds)[x.detail].shared
         return all(map(is_shared, x.operands))
 
     def times(x: Expr, factor: Expr) -> Expr:

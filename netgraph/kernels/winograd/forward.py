@@ -60,7 +60,7 @@ class _Work(NamedTuple):
 
 @functools.cache
 def _forward_kernel(scheme: Scheme, shape: TileShape, finish: CompiledEpilogue) -> Kernel:
-    tile = tile_function(shape, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ""))
+    tile = tile_function(shape, CompiledEpilogue(trace(lambda x: x, [FLOAT32]), ()))
     scatter = scatter_function(scheme.input_line, scheme.span)
     gather = gather_function(scheme, finish)
     operands = len(finish.kinds) + 1

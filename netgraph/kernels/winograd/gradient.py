@@ -15,7 +15,9 @@ from netgraph.kernels.emitter import CpuEmitter
 from netgraph.kernels.epilogue import CompiledEpilogue
 from netgraph.kernels.jit import Kernel, kernel
 from netgraph.kernels.launcher import Signal
+from netgraph.kernels.offsets import share_starts
 from netgraph.kernels.product import NS_PER_MULTIPLY_ADD
+from netgraph.kernels.strided import VECTORS
 from netgraph.kernels.target import L2_BYTES
 from netgraph.kernels.tile import Sum, TileShape, choose_tile, tile_function
 from netgraph.kernels.vector import Pointer
@@ -52,7 +54,9 @@ class _Work(NamedTuple):
 
 @functools.cache
 def _gradient_kernel(shape: TileShape) -> Kernel:
-    accumulate = CompiledEpilogue(trace(lambda product, total: product + total, [FLOAT32] * 2), "v")
+    accumulate = CompiledEpilogue(
+        trace(lambda product, total: product + total, [FLOAT32] * 2), (VECTORS,)
+    )
     tile, width = tile_function(shape, accumulate), shape.columns
     scatter_input = scatter_function(LARGE.input_line, LARGE.span)
     scatter_gradient = scatter_function(large_gradient, LARGE.tile)
@@ -122,7 +126,8 @@ def weight_gradient(
     part_tiles = ceil_div(grid.tiles, parts)
     fitting = max(L2_BYTES // 2 // (_POINTS * FLOAT32.itemsize * sum(pitches)), _FEWEST_TILES)
     block = ceil_div(part_tiles, ceil_div(part_tiles, fitting))
-    row_starts = shape.row_starts(channels)
+    row_tiles = ceil_div(channels, shape.rows)
+    row_starts = share_starts(emit, channels, row_tiles)
     work = _Work(
         parts=parts,
         block=block,
@@ -131,7 +136,7 @@ def weight_gradient(
         zeros=np.zeros(max(pitches), FLOAT32),
         row_offsets=np.arange(channels, dtype=np.int64),
         row_starts=row_starts,
-        row_tiles=len(row_starts) - 1,
+        row_tiles=row_tiles,
         total_pitch=np.array([filters] * 2, np.int64),
     )
     partial = emit.temporary((parts, _POINTS, channels * filters), FLOAT32)

@@ -17,7 +17,7 @@ from netgraph.ir.formula import Formula, ScalarFunction, trace
 from netgraph.ir.types import INT64
 from netgraph.kernels.emitter import CpuEmitter
 from netgraph.kernels.jit import Kernel, kernel
-from netgraph.kernels.strided import access_kinds, advance, block_function
+from netgraph.kernels.strided import AccessKinds, access_kinds, advance, block_function
 from netgraph.kernels.target import CACHE_LINE
 from netgraph.kernels.vector import Pointer, prefetch
 from netgraph.ops.segments.checks import row_width
@@ -64,7 +64,7 @@ class _UpdateRows(Computation):
 
 
 @functools.cache
-def _cpu_kernel(formula: Formula, kinds: str) -> Kernel:
+def _cpu_kernel(formula: Formula, kinds: AccessKinds) -> Kernel:
     apply, buffers = block_function("map", formula, kinds), len(kinds)
     line = CACHE_LINE // formula.input_dtypes[0].itemsize
 
