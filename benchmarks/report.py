@@ -13,10 +13,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
-from scale import chain
+from scale import chain, peak_megabytes
 
 import netgraph
 from netgraph import workspace
@@ -59,7 +60,10 @@ def main():
         for name, make, *limits in cases:
             page = Path(args.keep or scratch, f"{name}.html")
             if not page.exists():
-                diagnose(make(), report=page)
+                net, start = make(), time.process_time()
+                diagnose(net, report=page)
+                seconds, megabytes = time.process_time() - start, peak_megabytes()
+                print(f"{name}: diagnosed and written in {seconds:.0f} CPU s, {megabytes:.0f} MB")
             passed.append(measure(name, page, browser, *limits))
     return int(not all(passed))
 

@@ -114,7 +114,7 @@ def show_findings(console: Console, findings: Sequence[Finding], in_full: bool =
 
 
 def consequences_in_words(finding: Finding) -> list[str]:
-    if not (count := len({(each.op_index, each.blob) for each in finding.consequences})):
+    if not (count := len({each.blob for each in finding.consequences})):
         return []
     blobs = "1 later blob" if count == 1 else f"{count:,} later blobs"
     return [f"It also affects {blobs}." if finding.is_fault else f"Likewise in {blobs}."]

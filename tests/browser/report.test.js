@@ -161,6 +161,11 @@ on(
   "on a phone, a selected blob's chart is on the screen",
   async (reader, page) => {
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    const count = await page.$eval(
+      '#columns [title="NaN/inf"]',
+      (head) => head.getBoundingClientRect().right,
+    );
+    assert.ok(count <= 400);
     await reader.click("#rows > div", "value.weight");
     const chart = await page.$eval(`${VALUES} canvas`, (canvas) => canvas.getBoundingClientRect().toJSON());
     assert.ok(chart.height > 100 && chart.top > 0 && chart.bottom < 900 && chart.right <= 400);
@@ -212,6 +217,7 @@ on(
   "the overview shows which went first, and findings are marked on the steps",
   async (reader, page) => {
     assert.ok((await reader.text("#first-to-go")).startsWith(`First to go: ${expected.root} (`));
+    assert.deepEqual(await reader.texts("#first-to-go a"), ["x", "fc0", "relu0"]);
     const whole = '[data-chart="overview"]';
     assert.ok(isRed(await reader.pixel(whole, 0.9, 0.1)) && !isRed(await reader.pixel(whole, 0.3, 0.1)));
     assert.match(await reader.hover(whole, 0.9, 0.1), /not finite/);

@@ -40,7 +40,7 @@ def _finding(finding: Finding, run: Run, run_number: int) -> str:
         for words in consequences_in_words(finding)
     )
     health, place = "fault" if finding.is_fault else "note", _place(finding, run, run_number)
-    known = [("First at ", finding.position), ("In ", finding.sample), ("", finding.built_at)]
+    known = [("First at ", finding.position), ("In ", finding.sample), ("From ", finding.built_at)]
     facts = " · ".join(
         f"{words}{fact}" for words, fact in known if fact and str(fact) not in finding.message
     )

@@ -54,9 +54,12 @@ function paintRows(pen, rows, span) {
   }
 }
 
-/** The first fault of each blob, in the order of the steps and then of the net. */
+/** The first fault of each blob, in the order of the steps and then of the net, causes first. */
 function onsetsOf(run) {
-  const faults = run.findings.filter((each) => each.isFault).sort((a, b) => a.step - b.step);
+  const isCause = (finding) => "message" in finding;
+  const faults = run.findings
+    .filter((each) => each.isFault)
+    .sort((a, b) => a.step - b.step || isCause(b) - isCause(a) || a.value.at - b.value.at);
   const firsts = new Map();
   for (const fault of faults) if (!firsts.has(fault.value)) firsts.set(fault.value, fault);
   return [...firsts.values()];

@@ -8,13 +8,15 @@ import { choose, state, watch } from "./state.js";
 const ROW_HEIGHT = 36,
   HEAD_HEIGHT = 30,
   SPARE_ROWS = 6,
-  NAME_WIDTH = 170;
+  NAME_WIDTH = 170,
+  PHONE_WIDTH = 600;
+const FIRST_ON_A_PHONE = ["blob", "health", "error", "own error", "L2 norm", "NaN/inf"];
 
 let tableColumns = [],
   tableRows = [],
   sorting = null;
 
-const twoLines = (first, second) => [html("b", {}, first), html("small", {}, second)];
+const twoLines = (first, second) => [html("b", {}, first), html("small", {}, html("bdi", {}, second))];
 
 /** The end of the name, over its scope. */
 function nameCell(value) {
@@ -87,7 +89,7 @@ function columnsOf(run) {
   // Beside further columns, the figures that matter least make room.
   const isCrowded = run.has.error || others.length || run.has.updateRatio || run.has.clipped;
   const dropped = run.has.error ? ["mean", "std", "L2 norm", "zeros"] : ["mean"];
-  return [
+  const columns = [
     { title: "blob", key: (value) => value.label, cell: nameCell },
     {
       title: "health",
@@ -104,6 +106,8 @@ function columnsOf(run) {
     ...errors.filter(([, name]) => run.has[name]).map((column) => measure(...column)),
     ...(run.has.count ? statistics.filter(({ title }) => !(isCrowded && dropped.includes(title))) : []),
   ];
+  const isFirst = ({ title }) => innerWidth > PHONE_WIDTH || FIRST_ON_A_PHONE.includes(title);
+  return [...columns.filter(isFirst), ...columns.filter((column) => !isFirst(column))];
 }
 
 const byNaturalOrder = new Intl.Collator("en", { numeric: true }).compare;
@@ -210,14 +214,15 @@ export function startTable() {
   byId("table").onkeydown = onTableKey;
   watch(["run", "value", "matches", "size"], (changes) => {
     const isUpdate = changes.from === "data" && tableRows.length > 0;
-    if ("run" in changes) {
+    if ("run" in changes || "size" in changes) {
       tableColumns = columnsOf(state.run);
       byId("table-note").textContent = state.run.hasSteps
         ? "L2 norm and update are of the last sample, and the rest of all."
         : "";
       drawHead();
     }
-    if ("run" in changes || "matches" in changes || !tableRows.includes(state.value)) listRows();
+    const isStale = ["run", "matches", "size"].some((name) => name in changes);
+    if (isStale || !tableRows.includes(state.value)) listRows();
     if (!isUpdate) scrollToSelection(changes.from === "keys");
   });
 }
