@@ -323,6 +323,8 @@ class OpMethods:
         'X -> Y. Y = X as a matrix, whose rows run over the axes before `axis`'
     def FlattenToVec(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X as a vector'
+    def Float16UniformFill(self, inputs: Any = ..., outputs: Any = ..., *, shape: Any = ..., extra_shape: Any = ..., input_as_shape: Any = False, dtype: Any = 1, min: Any = 0.0, max: Any = 1.0, **kwargs: Any) -> Any:
+        'like?, min?, max? -> Y. As UniformFill, rounded to float16'
     def FloatToHalf(self, inputs: Any = ..., outputs: Any = ..., *, to: Any = 12, from_type: Any = None, saturate: Any = False, round_mode: Any = 'up', **kwargs: Any) -> Any:
         'X -> Y. Y = X as float16'
     def Floor(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -499,6 +501,8 @@ class OpMethods:
         'Y, dY -> dX. dX = dY where Y > 0, and alpha * dY elsewhere'
     def LearningRate(self, inputs: Any = ..., outputs: Any = ..., *, base_lr: Any, policy: Any, gamma: Any = 0.0, power: Any = 0.0, stepsize: Any = 0, max_iter: Any = 0, num_iter: Any = 0, start_multiplier: Any = 0.0, end_multiplier: Any = 0.0, multiplier: Any = 0.5, multiplier_1: Any = 1.0, multiplier_2: Any = 1.0, num_iter_1: Any = 0, num_iter_2: Any = 0, m1: Any = 0.5, n1: Any = 0, m2: Any = 0.5, n2: Any = 0, m3: Any = 0.5, active_period: Any = 0, inactive_period: Any = 0, active_first: Any = True, min_lr: Any = 0.1, max_lr: Any = None, decay: Any = 1.0, period: Any = 50, t_mult: Any = 1.0, lr_shrink: Any = 0.99, start_warmup_multiplier: Any = 0.1, constant_warmup_num_iter: Any = 10000000, linear_warmup_num_iter: Any = 10000000, cyclical_max_lr: Any = 0.05, cyclical_step_size: Any = 1000000, cyclical_decay: Any = 1.0, cosine_min_lr: Any = 0.1, cosine_max_lr: Any = 0.5, cosine_period: Any = 50, cosine_t_mult: Any = 1.0, cosine_lr_shrink: Any = 0.99, sub_policy_num_iters: Any = ..., sub_policy: Any = ..., lr_scale: Any = 1.0, **kwargs: Any) -> Any:
         'iter -> lr. lr = base_lr * multiplier, where `policy` makes the multiplier of the iteration i.'
+    def LengthsGather(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'items, lengths, indices -> Y. Y = the rows of the segments `indices` of `items`, end to end.'
     def LengthsIndicesInGradientMeanGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'dY, lengths, like? -> dX. dX = each `dY[s] / lengths[s]`, `lengths[s]` times. `like` has as many rows as dX.'
     def LengthsIndicesInGradientSumGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -521,6 +525,8 @@ class OpMethods:
         'lengths -> Y. Y[s] = (sum(lengths[:s]), lengths[s]), as int32.'
     def LengthsToSegmentIds(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         "lengths -> Y. Each segment's number, once for each of its rows: [2, 0, 3] gives [0, 0, 2, 2, 2]."
+    def LengthsToShape(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        'lengths -> Y. Y = (how many lengths there are, the length that they all have), as int32.'
     def LengthsWeightedSum(self, inputs: Any = ..., outputs: Any = ..., *, grad_on_weights: Any = False, **kwargs: Any) -> Any:
         'X, weights, lengths -> Y. LengthsSum with a weight for each row. The weights get a gradient if `grad_on_weights`.'
     def LengthsWeightedSumGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -623,6 +629,8 @@ class OpMethods:
         'A, B -> C. C = A != B'
     def NHWC2NCHW(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X with its last axis moved second'
+    def NanCheck(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
+        "X, unused* -> Y. Y = X, and the run stops if X or Y's gradient holds a NaN or an infinity"
     def Negative(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = -X'
     def NonMaxSuppression(self, inputs: Any = ..., outputs: Any = ..., *, center_point_box: Any = False, **kwargs: Any) -> Any:
@@ -913,6 +921,8 @@ class OpMethods:
         'X, starts?, ends? -> Y. Y = X[starts[0]:ends[0], starts[1]:ends[1], ...]'
     def SliceGradient(self, inputs: Any = ..., outputs: Any = ..., *, starts: Any = None, ends: Any = None, **kwargs: Any) -> Any:
         'X, starts?, ends?, dY -> dX. dX = zeros in the shape of X, with dY where the slice was'
+    def SmartDecaySparseAdam(self, inputs: Any = ..., outputs: Any = ..., *, beta1: Any = 0.9, beta2: Any = 0.999, epsilon: Any = 1e-05, **kwargs: Any) -> Any:
+        'param, m1, m2, last_seen, indices, grad, lr, iter -> param, m1, m2, last_seen. Adam without bias correction on the rows `indices`, one index after another.'
     def Softmax(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, flatten: Any = True, **kwargs: Any) -> Any:
         'X -> Y. Y = exp(X) / sum(exp(X)), over all axes from `axis` on, or with `flatten=0` that one alone.'
     def SoftmaxGradient(self, inputs: Any = ..., outputs: Any = ..., *, axis: Any = 1, flatten: Any = True, **kwargs: Any) -> Any:
@@ -983,6 +993,8 @@ class OpMethods:
         'grad, moment, lr, param, indices -> step, moment, param. MomentumSGDUpdate on the rows `indices` of `moment` and `param`, one index after another.'
     def SparseScale(self, inputs: Any = ..., outputs: Any = ..., *, scale: Any = 1.0, **kwargs: Any) -> Any:
         'S -> T. T = S with each stored value times `scale`, which must be whole if the values are.'
+    def SparseStorm(self, inputs: Any = ..., outputs: Any = ..., *, momentum: Any = 10.0, beta: Any = 0.1, **kwargs: Any) -> Any:
+        'param, moment, squares, grad, indices, lr -> param, moment, squares. Storm on the rows `indices` of `param` and `moment`, one index after another.'
     def SparseToDense(self, inputs: Any = ..., outputs: Any = ..., *, output_first_dim: Any = 0, **kwargs: Any) -> Any:
         'indices, values, like? -> Y. Y = zeros; Y[indices[k]] += values[k]'
     def SparseTranspose(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
@@ -1021,6 +1033,8 @@ class OpMethods:
         'hidden, seen, values* -> released*. Stops the run if a NaN or an infinity has done harm, and blames the op that made it'
     def StopGradient(self, inputs: Any = ..., outputs: Any = ..., **kwargs: Any) -> Any:
         'X -> Y. Y = X, and no gradient flows back'
+    def Storm(self, inputs: Any = ..., outputs: Any = ..., *, momentum: Any = 10.0, beta: Any = 0.1, **kwargs: Any) -> Any:
+        'param, moment, squares, grad, lr -> param, moment, squares. moment += momentum * rate ** 2 * (grad - moment), and param += rate * moment.'
     def Sub(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
         'A, B -> C. C = A - B'
     def SubGradient(self, inputs: Any = ..., outputs: Any = ..., *, broadcast: Any = False, axis: Any = -1, axis_str: Any = '', order: Any = 'NCHW', **kwargs: Any) -> Any:
