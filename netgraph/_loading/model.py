@@ -11,7 +11,7 @@ from netgraph.core import Net
 from netgraph.errors import BlobError, FileError, NetError, NetgraphError, suggestion
 from netgraph.io.content import Kind, Source, opened
 from netgraph.io.tensors import ARCHIVE_KINDS, read_archive
-from netgraph.ir.dataflow import Dataflow, is_probe
+from netgraph.ir.dataflow import Dataflow
 from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.pruning import keep_ops_leading_to
 from netgraph.ir.registry import OPERATORS
@@ -97,14 +97,8 @@ class Model:
         raise BlobError("\n  ".join(lines))
 
     def outputs(self) -> list[str]:
-        """The declared outputs, or else each op's first output that nothing goes on to read."""
-        proto = self.net.Proto()
-        if proto.external_output:
-            return list(dict.fromkeys(proto.external_output))
-        steps = [step for step in Dataflow(proto).steps if not is_probe(step.op)]
-        read = {write for step in steps for write in step.reads}
-        firsts = (step.writes[0] for step in steps if step.writes and read.isdisjoint(step.writes))
-        return [write.blob for write in firsts if write.is_last]
+        proto = self.net.Proto()  # a large net takes a while to walk
+        return list(dict.fromkeys(proto.external_output)) or Dataflow(proto).outputs()
 
     def feed(self, inputs: Mapping[str, Any]) -> None:
         for name, value in inputs.items():

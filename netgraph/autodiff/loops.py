@@ -2,7 +2,7 @@
 
 from netgraph.errors import GradientError
 from netgraph.ir.arguments import make_argument
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.proto import OperatorDef
 
 
@@ -20,7 +20,7 @@ class Iteration:
         self.results: dict[str, str] = {}
         """The private name of each blob's last value."""
         for position, original in enumerate(body):
-            if not parse_operator(original, on_unknown=lambda notice: None).is_repeatable:
+            if not parse_quietly(original).is_repeatable:
                 raise GradientError(
                     f"its gradient runs the loop again, which {original.type} does not allow"
                 )

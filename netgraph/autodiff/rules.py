@@ -9,7 +9,7 @@ from netgraph.errors import GradientError
 from netgraph.ir.backward import Backward, GradientSlice
 from netgraph.ir.blob import rename_in_op
 from netgraph.ir.origin import Origin
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, parse_quietly
 from netgraph.proto import OperatorDef
 
 UserRule: TypeAlias = Callable[[OperatorDef, list[Any]], tuple[Any, Sequence[Any]]]
@@ -75,7 +75,7 @@ class Rule(Backward):
                 self._apply_user_rule(USER_RULES[self.op.type])
         else:
             # The workspace warns of a loaded net's unknown arguments, so they pass here.
-            operator = parse_operator(self.op, position, on_unknown=lambda complaint: None)
+            operator = parse_quietly(self.op, position)
             with Origin.of(self.op, position).blamed():
                 operator.gradient(self)
         self.input_gradients = [named(gradient) for gradient in self.input_gradients]

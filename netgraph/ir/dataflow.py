@@ -77,7 +77,7 @@ class Dataflow:
         self.ops: list[OperatorDef] = []
         """Nested ops too. Holding them keeps `id(op)` meaningful."""
         self.places: dict[int, Place] = {}
-        self._declared = set(net.external_input)
+        self._declared, self._outputs = set(net.external_input), net.external_output
         self._incoming: dict[str, Write] = {}
         self._outermost, self._number = Place(net, 0), 0
         self._handed_in: list[Write] = []
@@ -97,6 +97,13 @@ class Dataflow:
         """The blobs that ops read before any op writes them, in that order."""
         reads = (write for step in self.steps for write in step.reads)
         return list(dict.fromkeys(write.blob for write in reads if write.op is None))
+
+    def outputs(self) -> list[str]:
+        """Those declared, or else each op's first output that no op goes on to read."""
+        steps = [step for step in self.steps if not is_probe(step.op)]
+        read = {write for step in steps for write in step.reads}
+        ends = (step.writes[0] for step in steps if step.writes and read.isdisjoint(step.writes))
+        return list(dict.fromkeys(self._outputs or (each.blob for each in ends if each.is_last)))
 
     def _value(self, name: str, current: dict[str, Write], private: bool) -> Write:
         if name in current:

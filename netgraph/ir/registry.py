@@ -202,3 +202,8 @@ def parse_operator(
                 raise NetError(f"argument {name!r} is required")
         given = {fields[name].name: value for name, value in values.items()}
         return cls(op_type=op.type, output_count=len(op.output), engine=op.engine, **given)
+
+
+def parse_quietly(op: OperatorDef, index: int | None = None) -> Operator:
+    """For code that only looks at a net. Running it reports the unknown arguments."""
+    return parse_operator(op, index, on_unknown=lambda notice: None)

@@ -9,7 +9,7 @@ from netgraph import core
 from netgraph.errors import NetError, RunError
 from netgraph.io.fills import add_fills
 from netgraph.ir.dataflow import Write
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, parse_quietly
 from netgraph.modifiers._base import NetModifier, as_net, restored_on_error
 from netgraph.modifiers._deployment import forget_unused, remove_from_init_net
 from netgraph.modifiers._editor import NetEditor
@@ -27,7 +27,8 @@ class _Pair(NamedTuple):
 
 
 def _parsed(op: OperatorDef) -> Any:
-    return parse_operator(op, on_unknown=lambda notice: None)
+    """Untyped, since callers read the arguments of the op type that they have checked for."""
+    return parse_quietly(op)
 
 
 def _loaded(net: core.Net, init_net: core.Net | None) -> Workspace:

@@ -17,7 +17,7 @@ from netgraph.ir.types import BFLOAT16, COMPACT, FLOAT16, HALVES, is_float
 from netgraph.modifiers._base import as_net, whole_number
 from netgraph.modifiers._holding import remove_probes
 from netgraph.modifiers._selection import holds_data
-from netgraph.monitor._evidence import Step
+from netgraph.monitor._evidence import Rerun
 from netgraph.monitor._finding import Claim, Finding
 from netgraph.monitor._monitor import Monitor
 from netgraph.monitor._series import Series
@@ -93,7 +93,7 @@ class Diagnosis:
     def run(self, steps: int = 1, sample: str | None = None) -> None:
         self._monitor.sample, shown = sample, dict[int, None]()
         for _ in range(whole_number("steps", steps, 1)):
-            step = Step(self._monitor._net, self._given, self._replayer, self._steps, sample)
+            step = Rerun(self._monitor._net, self._given, self._replayer, self._steps, sample)
             try:
                 with self._monitor:
                     self._workspace.run_net(self._net)
@@ -124,7 +124,7 @@ class Diagnosis:
         self._monitor._evidence = list(self._claims.values())
         return [claim.finding for claim in added]
 
-    def _examine(self, step: Step) -> list[Finding]:
+    def _examine(self, step: Rerun) -> list[Finding]:
         net, found = step.net, list[Finding]()
         if net.has_updates and any(claim.finding.is_fault for claim in self._claims.values()):
             return found  # the weights carry the damage on
@@ -159,7 +159,7 @@ class Diagnosis:
                     return True
         return False
 
-    def _replay(self, step: Step, bad: Sequence[Series]) -> Iterator[Claim]:
+    def _replay(self, step: Rerun, bad: Sequence[Series]) -> Iterator[Claim]:
         sources = step.trace().run(max(each.op_index for each in bad))
         yield from map(step.claim_of, sources)
         spoiled = {each._write for each in bad}.intersection(step.net.results)

@@ -19,7 +19,7 @@ from netgraph.ir.declarations import declared_inputs
 from netgraph.ir.encoding import Encoded
 from netgraph.ir.operator import HostOperator
 from netgraph.ir.origin import OnnxNode, module_of
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.ir.types import HALVES, computed_as
 from netgraph.modifiers import NetEditor, Write
 from netgraph.modifiers._watching import weights_among
@@ -36,7 +36,7 @@ EXCUSED = "a constant, whose readers agree although"
 
 def _in_numpy(op: OperatorDef, inputs: list[Any]) -> dict[str, Any]:
     """An op's outputs by its reference, or nothing if that cannot give them."""
-    parsed = parse_operator(op, on_unknown=lambda notice: None)
+    parsed = parse_quietly(op)
     dense = all(isinstance(each, np.ndarray) for each in inputs)
     if not dense or parsed.effects or isinstance(parsed, HostOperator):
         return {}
@@ -57,7 +57,7 @@ def _as_type_of(value: np.ndarray, like: np.ndarray) -> np.ndarray:
         return value.astype(computed_as(value.dtype), copy=False).astype(like.dtype, copy=False)
 
 
-class Subject:
+class NetWithBlobs:
     """A net with its blobs. Every run starts from the same state."""
 
     def __init__(
@@ -144,11 +144,11 @@ def _by_name(values: Mapping[Write, Any]) -> dict[str, list[Any]]:
     return grouped
 
 
-def _their_values(subject: Subject, ours: Values, other: Any, other_workspace: Any) -> Values:
+def _their_values(subject: NetWithBlobs, ours: Values, other: Any, other_workspace: Any) -> Values:
     if isinstance(other, Mapping):
         return subject.matched({str(name): [_array(value)] for name, value in other.items()})
     if not isinstance(other, str):
-        second = Subject(other, other_workspace or subject.workspace, subject.inputs)
+        second = NetWithBlobs(other, other_workspace or subject.workspace, subject.inputs)
         found = subject.matched(_by_name(second.run(second.writes)))
         # Weights may differ and still give the same results, as they do after folding.
         return {write: value for write, value in found.items() if write.op is not None}
@@ -173,7 +173,7 @@ def _opened(other: Any) -> Any:
 
 class _Comparison:
     def __init__(
-        self, subject: Subject, other: Any, other_workspace: Any, tolerance: float
+        self, subject: NetWithBlobs, other: Any, other_workspace: Any, tolerance: float
     ) -> None:
         self._subject, self._tolerance = subject, tolerance
         self._ours = ours = subject.run(subject.writes)
@@ -299,7 +299,9 @@ def diff(
     op in NumPy; or "unoptimized". A net may be given as its file.
     """
     net = load_net(net) if isinstance(net, str | os.PathLike) else net
-    subject = Subject(net, workspace, {str(name): _array(x) for name, x in (inputs or {}).items()})
+    subject = NetWithBlobs(
+        net, workspace, {str(name): _array(x) for name, x in (inputs or {}).items()}
+    )
     found = _Comparison(subject, _opened(other), other_workspace, tolerance).differences()
     if report is not None:
         write_error_report(report, subject.net, found)

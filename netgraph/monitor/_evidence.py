@@ -22,7 +22,7 @@ _LARGEST_CONSTANT = 16
 
 
 @dataclasses.dataclass
-class Step:
+class Rerun:
     """One run of a net, which can be done again."""
 
     net: NetMap

@@ -12,7 +12,7 @@ from typing import Any
 
 from netgraph.errors import FileError, NetError
 from netgraph.io.atomic import PathLike, atomic_write, check_writable
-from netgraph.monitor._replay import replays_of
+from netgraph.monitor._playback import playbacks_of
 from netgraph.monitor._report.page import render_data, render_page
 
 _LOOPBACK = "127.0.0.1"
@@ -22,16 +22,16 @@ _LOCAL_NAMES = (_LOOPBACK, "localhost", "::1")
 def write_report(metrics: PathLike | Sequence[PathLike], path: PathLike) -> None:
     """Write the page of one metrics file, or of several side by side."""
     check_writable(path)
-    replays = replays_of(metrics)
-    for replay in replays:
-        replay.catch_up()
-        if os.path.exists(path) and os.path.samefile(path, replay.path):
+    playbacks = playbacks_of(metrics)
+    for playback in playbacks:
+        playback.catch_up()
+        if os.path.exists(path) and os.path.samefile(path, playback.path):
             raise FileError(f"The report would overwrite its own metrics file, {path}.")
-        if not replay.has_samples:
+        if not playback.has_samples:
             raise FileError(
-                f"{replay.path} holds no whole sample of a blob that WatchBlobs watches."
+                f"{playback.path} holds no whole sample of a blob that WatchBlobs watches."
             )
-    page = render_page([each.run() for each in replays])
+    page = render_page([each.run() for each in playbacks])
     with atomic_write(path, "w") as file:
         file.write(page)
 
@@ -43,7 +43,7 @@ class ReportServer(http.server.ThreadingHTTPServer):
     """
 
     def __init__(self, metrics: PathLike | Sequence[PathLike], port: int = 0) -> None:
-        self._replays, self._lock = replays_of(metrics), threading.Lock()
+        self._playbacks, self._lock = playbacks_of(metrics), threading.Lock()
         self._version = secrets.token_hex(8)
         self._catch_up()
         try:
@@ -55,8 +55,8 @@ class ReportServer(http.server.ThreadingHTTPServer):
         self.url = f"http://{_LOOPBACK}:{self.server_port}/"
 
     def _catch_up(self) -> None:
-        for replay in self._replays:
-            if os.path.exists(replay.path) and replay.catch_up():
+        for playback in self._playbacks:
+            if os.path.exists(playback.path) and playback.catch_up():
                 self._version = secrets.token_hex(8)
 
     def _answer(self, target: str) -> tuple[HTTPStatus, str, str]:
@@ -71,7 +71,7 @@ class ReportServer(http.server.ThreadingHTTPServer):
                 return HTTPStatus.INTERNAL_SERVER_ERROR, "text/plain", str(error)
             if path != "/" and query == f"after={self._version}":
                 return HTTPStatus.NO_CONTENT, "text/plain", ""
-            runs = [each.run() for each in self._replays]
+            runs = [each.run() for each in self._playbacks]
             if path == "/":
                 return HTTPStatus.OK, "text/html", render_page(runs, self._version)
             return HTTPStatus.OK, "application/json", render_data(runs, self._version)

@@ -17,7 +17,7 @@ from netgraph.ir.declarations import Declaration, declare_inputs
 from netgraph.ir.origin import OnnxNode
 from netgraph.modifiers._selection import holds_data
 from netgraph.monitor._diagnose import diagnose
-from netgraph.monitor._diff import Subject, diff
+from netgraph.monitor._diff import NetWithBlobs, diff
 from netgraph.proto import NetDef
 
 Unit = Sequence[Step]
@@ -58,7 +58,7 @@ class _Cutter:
     """Makes a net of any of the ops. What they read from the others is as one run recorded it."""
 
     def __init__(self, net: Any, workspace: workspaces.Workspace | None) -> None:
-        self._subject = subject = Subject(net, workspace)
+        self._subject = subject = NetWithBlobs(net, workspace)
         steps = subject.editor._flow.steps
         needed = dict.fromkeys(write for step in steps for write in step.reads)
         self._values = subject.run([w for w in needed if not w._is_joined or w in subject.writes])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.ir.arguments import make_argument
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.ir.types import FLOAT32, FLOAT64
 from netgraph.ops.elementwise.casting import Cast
 from netgraph.ops.fills.base import Fill
@@ -29,7 +29,7 @@ def doubled(value: Any) -> Any:
 
 def _doubled_op(op: OperatorDef) -> OperatorDef:
     """The op for the CPU, making float64 where its arguments ask for float32."""
-    parsed, changes = parse_operator(op, on_unknown=lambda complaint: None), dict[str, Any]()
+    parsed, changes = parse_quietly(op), dict[str, Any]()
     if isinstance(parsed, Cast) and parsed.target.kind == "f":
         changes = {"to": TensorProto.DOUBLE}
     elif isinstance(parsed, GivenTensorFill) and parsed.flat.dtype == FLOAT32:

@@ -11,7 +11,7 @@ from netgraph import core, load_net, workspace
 from netgraph.errors import BlobError, FileError
 from netgraph.modifiers import CheckFinite, NonFiniteError, WatchBlobs
 from netgraph.monitor import Monitor, diagnose
-from netgraph.monitor._replay import Replay
+from netgraph.monitor._playback import Playback
 from tests.modifiers.nets import feed_random, mlp, regression, run, with_sgd
 
 
@@ -61,7 +61,7 @@ def test_a_fault_between_two_samples_is_placed_there_also_by_the_log(tmp_path):
     found = train(spoil=np.nan, every=10, metrics=tmp_path / "m.jsonl").findings()
     assert places(found) == [("nan", "w1", 20)]
     assert "between the samples of steps 10 and 20" in found[0].message
-    replay = Replay(tmp_path / "m.jsonl", "run")
+    replay = Playback(tmp_path / "m.jsonl", "run")
     replay.catch_up()
     assert replay.run().findings[0].message == found[0].message
 

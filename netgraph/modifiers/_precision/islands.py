@@ -9,7 +9,7 @@ import numpy as np
 from netgraph.errors import NetgraphError
 from netgraph.ir.operator import HostOperator
 from netgraph.ir.origin import PROBE
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.ir.types import BOOL, FLOAT32, INDICES, TensorType, ValuesUnknown
 from netgraph.modifiers._precision.draft import Draft, Rewrite
 from netgraph.modifiers._precision.subject import Subject
@@ -60,7 +60,7 @@ def can_convert(subject: Subject, op: OperatorDef, dtype: np.dtype) -> bool:
     if any(name in subject.rewritten or name not in subject.types for name in blobs):
         return False
     types = [subject.types[name] for name in blobs]
-    parsed = parse_operator(op, on_unknown=lambda notice: None)
+    parsed = parse_quietly(op)
     is_quantized = any(each.dtype in (np.int8, np.uint8) for each in types)
     if is_quantized or any(each.encoding for each in types) or isinstance(parsed, HostOperator):
         return False

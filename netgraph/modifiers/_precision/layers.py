@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.modifiers._precision.subject import Subject
 from netgraph.ops.conv.layers import Conv
 from netgraph.ops.matmul.dense import FC
@@ -52,7 +52,7 @@ def _layer(subject: Subject, position: int, op: OperatorDef) -> Layer | None:
     if len(op.input) < 2 or not all(name in subject.types for name in op.input[:2]):
         return None
     x, w = (subject.types[name] for name in op.input[:2])
-    parsed: Any = parse_operator(op, on_unknown=lambda notice: None)
+    parsed: Any = parse_quietly(op)
     if isinstance(parsed, Gather):
         is_table = x.ndim == 2 and parsed.axis == 0 and x.shape[1] >= 8  # or scales outweigh it
         return Layer(position, op, 0, has_integer_input=False, is_table=True) if is_table else None

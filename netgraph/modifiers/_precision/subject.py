@@ -13,7 +13,6 @@ from netgraph.errors import InputError, NetError, RunError
 from netgraph.io.fills import add_fills
 from netgraph.ir.blob import name_of
 from netgraph.ir.dataflow import Dataflow
-from netgraph.ir.origin import PROBE
 from netgraph.ir.types import CODE_OF_DTYPE, FLOAT32, TensorType, is_float
 from netgraph.modifiers._deployment import remove_from_init_net
 from netgraph.modifiers._precision.draft import (
@@ -84,14 +83,6 @@ def checked_tolerance(tolerance: Any) -> float:
     return float(tolerance)
 
 
-def _output_names(net: NetDef, flow: Dataflow) -> list[str]:
-    """Those declared, or else each op's first output that no op goes on to read."""
-    steps = [step for step in flow.steps if step.op.name != PROBE]
-    read = {write for step in steps for write in step.reads}
-    ends = (step.writes[0] for step in steps if step.writes and read.isdisjoint(step.writes))
-    return list(dict.fromkeys(net.external_output or (w.blob for w in ends if w.is_last)))
-
-
 def _types_of(values: Mapping[str, Any]) -> dict[str, TensorType]:
     arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray | np.generic)}
     return {n: TensorType(x.shape, x.dtype) for n, x in arrays.items() if x.dtype in CODE_OF_DTYPE}
@@ -106,7 +97,7 @@ class Subject:
         if not self.first:
             raise InputError("There is no sample to run the net on.")
         flow = Dataflow(net.Proto())
-        self.outputs = _output_names(net.Proto(), flow)
+        self.outputs = flow.outputs()
         if not self.outputs:
             raise NetError("The net has no outputs to compare.")
         self.original = Draft(net.Proto(), self._weights(flow))

@@ -10,7 +10,7 @@ from netgraph.ir.encoding import Encoded, Quantization
 from netgraph.ir.expr import cast
 from netgraph.ir.graph import Graph, Value
 from netgraph.ir.operator import Sample
-from netgraph.ir.registry import OPERATORS, parse_operator, register
+from netgraph.ir.registry import OPERATORS, parse_quietly, register
 from netgraph.ir.sizes import larger
 from netgraph.ir.types import FLOAT32, INT32, UINT8, TensorType, is_float, require
 from netgraph.ops.quantized.linear import DequantizeLinear, Scaled
@@ -33,7 +33,7 @@ def quantization_of(op: OperatorDef, output: int) -> Parameters | None:
     if output or op.type not in OPERATORS:
         return None
     if op.type == "QuantizeLinear":
-        parsed: Any = parse_operator(op, on_unknown=lambda notice: None)
+        parsed: Any = parse_quietly(op)
         return Parameters(op.input[1:], {"axis": parsed.axis, "block_size": parsed.block_size})
     if op.type == "DynamicQuantizeLinear":
         return Parameters(op.output[1:])

@@ -11,7 +11,7 @@ from netgraph.ir.blob import with_nested_ops
 from netgraph.ir.dataflow import Dataflow, Read, Step, Write, is_probe, real_readers
 from netgraph.ir.operator import Effect, Operator
 from netgraph.ir.origin import OnnxNode
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, parse_quietly
 from netgraph.proto import NetDef, OperatorDef
 
 Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -32,7 +32,7 @@ def can_replay(op: OperatorDef) -> bool:
         return False
     if cls.is_repeatable is Operator.is_repeatable:
         return not cls.effects
-    return parse_operator(op, on_unknown=lambda notice: None).is_repeatable
+    return parse_quietly(op).is_repeatable
 
 
 def decides_on(read: Read) -> bool:

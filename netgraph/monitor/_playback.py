@@ -61,7 +61,7 @@ def _record(line: Line) -> np.ndarray:
     return np.concatenate([*parts, *map(_moments, channels)], dtype=float)
 
 
-class Replay:
+class Playback:
     """Reads a file that may still be growing, or that a new run may replace."""
 
     def __init__(self, path: PathLike, name: str) -> None:
@@ -200,7 +200,7 @@ class Replay:
         return Run(net, series, findings, self._name, has_graph=self._stand_in is None)
 
 
-def replays_of(paths: PathLike | Sequence[PathLike]) -> list[Replay]:
+def playbacks_of(paths: PathLike | Sequence[PathLike]) -> list[Playback]:
     """Each is named by the part of its path that the others do not share."""
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
@@ -211,5 +211,6 @@ def replays_of(paths: PathLike | Sequence[PathLike]) -> list[Replay]:
         full = folders
     shared = os.path.commonpath(list(map(os.path.dirname, full)))
     return [
-        Replay(file, os.path.relpath(each, shared)) for file, each in zip(files, full, strict=True)
+        Playback(file, os.path.relpath(each, shared))
+        for file, each in zip(files, full, strict=True)
     ]
