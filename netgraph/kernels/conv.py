@@ -4,7 +4,7 @@ import math
 
 from netgraph.ir.buffer import Buffer, coalesce
 from netgraph.ir.emitter import Epilogue
-from netgraph.ir.sizes import estimate, varies
+from netgraph.ir.sizes import estimate, smaller, varies
 from netgraph.ir.types import ceil_div
 from netgraph.ir.window import Window
 from netgraph.kernels.epilogue import apply_epilogue, compile_epilogue
@@ -85,6 +85,8 @@ def weight_gradient(
         ceil_div(256, estimate(width)),
         ceil_div(estimate(lines.size) * dw.nbytes, _MOST_PARTIAL_BYTES),
     )
+    if varies(lines.size):  # always two parts or more, so that one program serves every size
+        part_lines = smaller(part_lines, ceil_div(lines.size, 2))
     # The last part has what is left, and is never empty.
     whole = (lines.size - 1) // part_lines
     rest = lines.size - whole * part_lines

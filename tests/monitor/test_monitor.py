@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import tracemalloc
@@ -52,6 +53,11 @@ def test_samples_merge_exactly_into_a_bounded_history():
     assert series.history[1].statistics.max == np.max(sampled[8:16])
 
 
+def memory_in_use():
+    gc.collect()  # which also empties Python's lists of spare tuples
+    return tracemalloc.get_traced_memory()[0]
+
+
 def test_memory_does_not_grow_with_the_steps():
     net = mlp()
     WatchBlobs()(net)
@@ -59,9 +65,9 @@ def test_memory_does_not_grow_with_the_steps():
         run(net, 64)
         tracemalloc.start()
         workspace.RunNet(net, 192)
-        before = tracemalloc.get_traced_memory()[0]
+        before = memory_in_use()
         workspace.RunNet(net, 768)
-        growth = tracemalloc.get_traced_memory()[0] - before
+        growth = memory_in_use() - before
         tracemalloc.stop()
     assert growth < 50_000
 
