@@ -45,7 +45,7 @@ from netgraph.kernels.vector import (
 )
 
 _LANES = lanes_of(FLOAT32)
-_MOST_QUERIES, _MOST_KEYS = 144, 320
+_MOST_QUERIES, _MOST_KEYS = 288, 160
 
 
 class _Sizes(NamedTuple):

@@ -9,11 +9,12 @@ from netgraph.ir.formula import ScalarFunction
 from netgraph.kernels.lanes import I64, Lanes
 from netgraph.kernels.lazy import cgutils, intrinsic, numba, types
 from netgraph.kernels.loops import loop
-from netgraph.kernels.target import lanes_of
+from netgraph.kernels.target import VECTOR_REGISTERS, lanes_of
 from netgraph.kernels.vector import dtype_of
 
-_UNROLLED = 4
+_MOST_COPIES = 4
 """Each copy of the step has results of its own, so that it need not wait for the last."""
+_SPARE_REGISTERS = 4
 
 
 class Running(NamedTuple):
@@ -30,6 +31,7 @@ def fold_function(step: ScalarFunction, *results: Running) -> Any:
     For each value, `results = step(*results, value, *arguments)`.
     """
     dtypes = [each.start.dtype for each in results]
+    unrolled = min(_MOST_COPIES, (VECTOR_REGISTERS - _SPARE_REGISTERS) // len(results))
 
     @intrinsic
     def fold(typing: Any, x: Any, size: Any, arguments: Any) -> Any:
@@ -40,7 +42,7 @@ def fold_function(step: ScalarFunction, *results: Running) -> Any:
             vector = Lanes(b, lanes_of(dtype_of(x)))
             given = [vector.splat(each) for each in cgutils.unpack_tuple(b, values[2])]
             starts = [vector.constant(each.start, each.start.dtype) for each in results]
-            copies = [[cgutils.alloca_once_value(b, s) for s in starts] for _ in range(_UNROLLED)]
+            copies = [[cgutils.alloca_once_value(b, s) for s in starts] for _ in range(unrolled)]
 
             def take(at: Any, mask: Any, slots: Any = copies[0]) -> None:
                 before = list(map(b.load, slots))
@@ -49,12 +51,12 @@ def fold_function(step: ScalarFunction, *results: Running) -> Any:
                 for slot, old, new in zip(slots, before, after, strict=True):
                     b.store(new if mask is None else b.select(mask, new, old), slot)
 
-            stride = vector.width * _UNROLLED
-            unrolled = b.and_(values[1], I64(-stride))
-            with loop(b, unrolled, step=stride) as start:
+            stride = vector.width * unrolled
+            whole = b.sub(values[1], b.urem(values[1], I64(stride)))
+            with loop(b, whole, step=stride) as start:
                 for copy, slots in enumerate(copies):
                     take(b.add(start, I64(copy * vector.width)), None, slots)
-            vector.each_vector(values[1], take, unrolled)
+            vector.each_vector(values[1], take, whole)
 
             totals = []
             for (_, combine), dtype, of_copies in zip(

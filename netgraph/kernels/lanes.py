@@ -22,7 +22,7 @@ from netgraph.kernels import approximations
 from netgraph.kernels.conversions import from_compact, to_compact
 from netgraph.kernels.lazy import cgutils
 from netgraph.kernels.loops import loop
-from netgraph.kernels.target import FEATURES, IS_ARM
+from netgraph.kernels.target import FEATURES, HAS_CHEAP_MASKS, IS_ARM
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -140,9 +140,15 @@ class Lanes:
         pointer = b.bitcast(pointer, value.type.as_pointer())
         if mask is None:
             b.store(value, pointer, align=dtype.itemsize)
-        else:
-            name = f"llvm.masked.store.{self.suffix(stored)}.p0"
-            call(b, name, ir.VoidType(), value, pointer, I32(dtype.itemsize), mask)
+            return
+        # AMD's AVX2 takes a dozen cycles for a masked store, even of every lane.
+        is_partial = I1(1) if HAS_CHEAP_MASKS else self.any(b.not_(mask))
+        with b.if_else(is_partial) as (partial, whole):
+            with partial:
+                name = f"llvm.masked.store.{self.suffix(stored)}.p0"
+                call(b, name, ir.VoidType(), value, pointer, I32(dtype.itemsize), mask)
+            with whole:
+                b.store(value, pointer, align=dtype.itemsize)
 
     def fma(self, a: Any, b: Any, c: Any, dtype: np.dtype) -> Any:
         return self._float("fma", dtype, [a, b, c])

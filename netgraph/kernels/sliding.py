@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netgraph.ir import expr
 from netgraph.ir.buffer import Buffer
 from netgraph.ir.emitter import Epilogue
+from netgraph.ir.expr import bitcast, cast, where
 from netgraph.ir.sizes import table
 from netgraph.ir.window import Window
 from netgraph.kernels.epilogue import CompiledEpilogue, compile_epilogue
@@ -78,6 +78,13 @@ class _Run(NamedTuple):
 _ONE_TAP_AT_A_TIME = _Run(1, 1, 1)
 
 
+def _larger(total: Any, value: Any) -> Any:
+    """`maximum` without a blend, which is slow on AVX2. A NaN sets every bit, and that is a NaN."""
+    integer = np.dtype(f"i{value.dtype.itemsize}")
+    larger = bitcast(where(value > total, value, total), integer)
+    return bitcast(larger | -cast(value != value, integer), value.dtype)
+
+
 def _emit_run(b: Any, fold: Fold, finish: CompiledEpilogue, run: _Run, values: Any) -> None:
     x, w, extent, steps, pointers, strides = values
     rows, repeats, left, width = cgutils.unpack_tuple(b, extent)
@@ -97,7 +104,7 @@ def _emit_run(b: Any, fold: Fold, finish: CompiledEpilogue, run: _Run, values: A
 
     def add(total: Any, value: Any, weight: Any) -> Any:
         if fold == "max":
-            return vector.evaluate(expr.maximum, [total, value], [dtype] * 2)[0]
+            return vector.evaluate(_larger, [total, value], [dtype] * 2)[0]
         return b.fadd(total, value) if fold == "sum" else vector.fma(value, weight, total, dtype)
 
     def body(channel: Any, mask: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netgraph.ops.statistics import summary
 from netgraph.ops.statistics.summary import BUCKETS, HEADER, MOMENTS, Statistics, merge_moments
-from netgraph.ops.statistics.used_buckets import UsedBuckets
+from netgraph.ops.statistics.used_buckets import UsedBuckets, add_counts
 from netgraph.ops.statistics.watching import Watched
 
 MOST_WINDOWS = 64
@@ -44,13 +44,8 @@ class Span:
     greatest_norms: np.ndarray
     """The extremes of one sample's L2 norm, over its finite values. NaN where there are none."""
 
-    def followed_by(self, later: "Span", scratch: np.ndarray) -> "Span":
-        """`scratch` has a zero for each key, and is left that way."""
-        scratch[self.keys] = self.counts
-        known = scratch[later.keys] > 0
-        scratch[later.keys] += later.counts
-        keys = np.sort(np.concatenate([self.keys, later.keys[~known]]), kind="stable")
-        counts, scratch[keys] = scratch[keys], 0
+    def followed_by(self, later: "Span") -> "Span":
+        keys, counts = add_counts((self.keys, self.counts), (later.keys, later.counts))
         moments = merge_moments(self.moments, later.moments)
         return Span(
             self.first_step,
@@ -98,7 +93,7 @@ class History:
         """`rising_since` stops changing once the row is huge."""
         self.onsets: dict[int, Onset] = {}
         """By step. The first sample is always there."""
-        self._layout, self._scratch = _Layout(first), np.zeros(rows * BUCKETS)
+        self._layout = _Layout(first)
         self._samples_per_window = 1
         self._total: Span | None = None
         self.total_channels = np.zeros((0, MOMENTS))
@@ -132,7 +127,9 @@ class History:
     def _keep_close_up(self, sample: Span) -> None:
         if self._close_up_left == 0:
             return
-        self.close_up.append(dataclasses.replace(sample, keys=np.zeros(0), counts=np.zeros(0)))
+        self.close_up.append(
+            dataclasses.replace(sample, keys=np.zeros(0, np.int32), counts=np.zeros(0))
+        )
         onsets = (self.first_nan, self.first_inf, self.first_huge)
         if self._close_up_left is not None:
             self._close_up_left -= 1
@@ -174,10 +171,10 @@ class History:
         windows = self.windows
         if len(windows) == MOST_WINDOWS and windows[-1].samples == self._samples_per_window:
             pairs = zip(windows[::2], windows[1::2], strict=True)
-            windows[:] = [a.followed_by(b, self._scratch) for a, b in pairs]
+            windows[:] = [a.followed_by(b) for a, b in pairs]
             self._samples_per_window *= 2
         if windows and windows[-1].samples < self._samples_per_window:
-            sample = windows.pop().followed_by(sample, self._scratch)
+            sample = windows.pop().followed_by(sample)
         windows.append(sample)
 
     def coarsened(self, most: int) -> list[Span]:
@@ -186,7 +183,7 @@ class History:
         while len(windows) > most:
             pairs = zip(windows[::2], windows[1::2], strict=False)
             odd = windows[len(windows) // 2 * 2 :]
-            windows = [a.followed_by(b, self._scratch) for a, b in pairs] + odd
+            windows = [a.followed_by(b) for a, b in pairs] + odd
         return windows
 
     @property
@@ -194,7 +191,7 @@ class History:
         if self._total is None:
             self._total = self.windows[0]
             for window in self.windows[1:]:
-                self._total = self._total.followed_by(window, self._scratch)
+                self._total = self._total.followed_by(window)
         return self._total
 
     def header(self, row: int) -> summary.Header:

@@ -54,11 +54,14 @@ class _Sums:
 
     def add_step(self, offset: Any, blocks: Any, vectors: list[int], group: int) -> None:
         b, vector = self.b, self.vector
-        weights = [
-            [vector.load(b.gep(blocks, [I64(at * BLOCK + half * LANES)]), INT32) for half in (0, 1)]
-            for at in range(len(vectors))
-        ]
+
+        def weight(at: int, half: int) -> Any:
+            return vector.load(b.gep(blocks, [I64(at * BLOCK + half * LANES)]), INT32)
+
+        weights = [[weight(at, half) for half in (0, 1)] for at in range(len(vectors))]
         for start, slots in zip(self.starts, self.slots, strict=True):
+            if VECTOR_REGISTERS < 32:  # read again for each row, or else a sum has no register
+                weights[-1][-1] = weight(len(vectors) - 1, 1)
             words = b.bitcast(b.gep(start, [offset]), I32.as_pointer())
             data = [vector.splat(b.load(b.gep(words, [I64(half)]), align=1)) for half in (0, 1)]
             for j, halves in zip(vectors, weights, strict=True):

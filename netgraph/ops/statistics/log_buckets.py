@@ -29,9 +29,9 @@ _tally_both_signs = tally_function(lambda x, base: (_place(x, base), _place(x, b
 
 
 @traced
-def _is_under(bits: Any, bucket: Any) -> Any:
-    """Whether the magnitude is below that bucket's, but not zero."""
-    return (bits << 1) - 1 < (bucket << BUCKET_SHIFT + 1) - 1
+def _is_under(bits: Any, bucket: Any, least: Any) -> Any:
+    """Whether the magnitude is below that bucket's. A `least` of 1 leaves the zeros out."""
+    return (bits << 1) - least < (bucket << BUCKET_SHIFT + 1) - least
 
 
 @intrinsic
@@ -48,18 +48,24 @@ def _lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @inline
-def _count_under(x: Pointer, size: int, bucket: int, left: int, counts: Pointer) -> None:
-    """Find and count the `left` values for which `_is_under` holds."""
-    at, width = 0, lanes(x)
+def _count_under(
+    x: Pointer, size: int, bucket: int, left: int, counts: Pointer, with_zeros: bool
+) -> int:
+    """Find and count the `left` values below that bucket. Returns how many are zeros."""
+    at, width, zeros, least = 0, lanes(x), 0, np.uint32(not with_zeros)
     while left > 0 and at < size:
         found = 0
         for part in range(0, _SEARCHED * width, width):
             bits = bitcast(load(x, at + part, size - at - part), np.uint32)
-            found |= _as_bits(_is_under(bits, bucket)) << part
-        while found:
-            counts[np.float32(x[at + _lowest_bit(found)]).view(np.uint32) >> BUCKET_SHIFT] += 1
+            found |= _as_bits(_is_under(bits, bucket, least)) << part
+        while found and left:  # lanes past the end are zeros, and come last
+            bits_of_one = np.float32(x[at + _lowest_bit(found)]).view(np.uint32)
+            is_zero = bits_of_one & 0x7FFFFFFF == 0
+            counts[bits_of_one >> BUCKET_SHIFT] += not is_zero
+            zeros += is_zero
             found, left = found & (found - 1), left - 1
         at += _SEARCHED * width
+    return zeros
 
 
 @inline
@@ -77,11 +83,10 @@ def count_buckets(
         else:
             base = floor + (NEGATIVE if low < 0 else 0)
             left -= _tally_one_sign(x, size, (np.uint32(base),), (counts + base,), upcoming)
-        if zeros < 0 and left:
+        if zeros < 0 and left > _FEW:
             zeros = count_of(0, x, size)
             left -= zeros
-    if zeros < 0:
-        zeros = count_of(0, x, size) if left else 0
+    if zeros < 0 and left > _FEW:
+        zeros = count_of(0, x, size)
         left -= zeros
-    _count_under(x, size, floor, left, counts)
-    return zeros
+    return max(zeros, 0) + _count_under(x, size, floor, left, counts, zeros < 0)

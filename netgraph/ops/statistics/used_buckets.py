@@ -1,34 +1,54 @@
 """The few buckets that are not empty, out of the thousand in each of many records."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from netgraph.ir.types import FLOAT64, INT32, INT64
-from netgraph.kernels.jit import kernel
-from netgraph.kernels.vector import Pointer, any_lane, lanes, load
-from netgraph.ops.statistics.summary import BUCKETS
+from netgraph.kernels.jit import inline, kernel
+from netgraph.kernels.vector import Pointer
+from netgraph.ops.statistics.summary import (
+    BUCKET_SHIFT,
+    BUCKETS,
+    FINITE,
+    MAXIMUM,
+    MINIMUM,
+    MOMENTS,
+    NEGATIVE,
+    ZEROS,
+)
+
+Counts = tuple[np.ndarray, np.ndarray]
+"""Ascending int32 keys, `row * BUCKETS + bucket`, and their float64 counts."""
+_END = 2**31 - 1
+
+
+@inline
+def _levels_in_use(moments: Pointer, buckets: Pointer) -> tuple[int, int]:
+    """The range of buckets that holds every count of either sign. Most of a record goes unread."""
+    peak = np.float32(max(moments[MAXIMUM], -moments[MINIMUM], 0.0))
+    low = high = min((np.int64(peak.view(np.uint32)) >> BUCKET_SHIFT) % NEGATIVE + 2, NEGATIVE)
+    left = moments[FINITE] - moments[ZEROS]
+    while low and left > 0:
+        low -= 1
+        left -= buckets[low] + buckets[NEGATIVE + low]
+    return low, high
 
 
 @kernel
 def _list_counts(
-    start: int,
-    stop: int,
-    records: Pointer,
-    places: Pointer,
-    keys: Pointer,
-    counts: Pointer,
-    used: Pointer,
-) -> None:
-    listed, width = 0, lanes(records)
+    start: int, stop: int, records: Pointer, places: Pointer, keys: Pointer, counts: Pointer
+) -> int:
+    listed = 0
     for at in range(start, stop):
         row, buckets = places[2 * at], records + places[2 * at + 1]
-        for first in range(0, BUCKETS, width):
-            if any_lane(load(buckets, first) != 0):
-                for bucket in range(first, first + width):
-                    keys[listed], counts[listed] = row * BUCKETS + bucket, buckets[bucket]
-                    listed += buckets[bucket] != 0
-    used[0] = listed
+        low, high = _levels_in_use(buckets + -MOMENTS, buckets)
+        for sign in (0, NEGATIVE):
+            for bucket in range(sign + low, sign + high):
+                keys[listed], counts[listed] = row * BUCKETS + bucket, buckets[bucket]
+                listed += buckets[bucket] != 0
+    return listed
 
 
 class UsedBuckets:
@@ -38,11 +58,32 @@ class UsedBuckets:
         self._places, room = np.array(places, INT64).reshape(-1, 2), len(places) * BUCKETS
         self._keys, self._counts = np.empty(room, INT32), np.empty(room)
 
-    def __call__(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Ascending keys, `row * BUCKETS + bucket`, and their counts."""
-        used, records = np.zeros(1, INT64), np.ascontiguousarray(records, FLOAT64)
+    def __call__(self, records: np.ndarray) -> Counts:
+        used, records = 0, np.ascontiguousarray(records, FLOAT64)
         if self._places.size:
             if self._places[:, 1].max() + BUCKETS > records.size:
                 raise ValueError("a record is too short for its histogram")
-            _list_counts(len(self._places), records, self._places, self._keys, self._counts, used)
-        return self._keys[: used[0]].copy(), self._counts[: used[0]].copy()
+            used = _list_counts(len(self._places), records, self._places, self._keys, self._counts)
+        return self._keys[:used].copy(), self._counts[:used].copy()
+
+
+@kernel
+def _merge_counts(start: int, stop: int, first: Any, second: Any, merged: Any) -> int:
+    """The keys of both end with `_END`. Returns how many were merged."""
+    i = j = listed = 0
+    while True:
+        left, right = first[0][i], second[0][j]
+        if left == _END and right == _END:
+            return listed
+        in_first, in_second = left <= right, right <= left
+        merged[0][listed] = min(left, right)
+        merged[1][listed] = first[1][i] * in_first + second[1][j] * in_second
+        i, j, listed = i + in_first, j + in_second, listed + 1
+
+
+def add_counts(first: Counts, second: Counts) -> Counts:
+    end, room = np.int32(_END), first[0].size + second[0].size
+    ended = [(np.append(keys, end), np.append(counts, 0.0)) for keys, counts in (first, second)]
+    keys, counts = np.empty(room, INT32), np.empty(room)
+    listed = _merge_counts(1, *ended, (keys, counts))
+    return keys[:listed].copy(), counts[:listed].copy()
