@@ -151,10 +151,8 @@ def main(args: argparse.Namespace) -> int:
         args.logdir,
     )
     job, is_first = load_job(args, only_outputs=not any(watching)), distributed.rank() == 0
-    names, destinations = (
-        list(dict.fromkeys(args.output or job.outputs)),
-        _destinations(job, args.save),
-    )
+    names = list(dict.fromkeys(args.output or job.outputs))
+    destinations = _destinations(job, args.save)
     if args.save:
         check_destination(args.save, names)
     monitor = _watch(job, args)

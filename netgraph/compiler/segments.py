@@ -86,10 +86,8 @@ class Segment:
     def _compile(
         self, sources: Sources, emit: Emitter, run: RunGraph, show: Callable[[Graph], None]
     ) -> Compiled | None:
-        lowering, stop = (
-            Lowering(self.device, sources.type_of, sources.contents_of, run),
-            self.start,
-        )
+        lowering = Lowering(self.device, sources.type_of, sources.contents_of, run)
+        stop = self.start
         graph = lowering.graph
         try:
             while stop < self.limit and lowering.add(self.instructions[stop], self._can_bind):

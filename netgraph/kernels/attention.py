@@ -149,10 +149,8 @@ def _begin(block: _Block, q: Pointer, scale: Any, rows: int, sizes: _Sizes) -> N
 @inline
 def _end(block: _Block, y: Pointer, rows: int, sizes: _Sizes) -> None:
     for row in range(rows):
-        total, sums = (
-            lane_sum(load(block.totals, row * _LANES)),
-            block.sums + row * block.pitches[1],
-        )
+        total = lane_sum(load(block.totals, row * _LANES))
+        sums = block.sums + row * block.pitches[1]
         share, zeroed = np.float32(1) / total, sizes.zero_bad_rows and not total > 0
         for at in range(0, sizes.width, _LANES):
             value = splat(y, 0) if zeroed else load(sums, at) * share
@@ -236,11 +234,9 @@ def _attention_kernel(
     tiles: tuple[TileShape, TileShape] | None, formula: Formula, kinds: AccessKinds
 ) -> Kernel:
     score, weigh = _tiled_steps(*tiles) if tiles else (_score_one_row, _weigh_one_row)
-    adjust, adjusts, pointers = (
-        block_function("map", formula, kinds),
-        not formula.is_identity,
-        len(kinds),
-    )
+    adjust = block_function("map", formula, kinds)
+    adjusts = not formula.is_identity
+    pointers = len(kinds)
 
     def attention(
         start: int, stop: int, tensors: Any, scale: Pointer, operands: Any, steps: Pointer,
@@ -251,10 +247,8 @@ def _attention_kernel(
         for item in range(start, stop):
             batch, part = divmod(item, sizes.query_blocks)
             first = part * sizes.queries // sizes.query_blocks
-            rows, offsets = (
-                (part + 1) * sizes.queries // sizes.query_blocks - first,
-                batches + batch * (4 + pointers),
-            )
+            rows = (part + 1) * sizes.queries // sizes.query_blocks - first
+            offsets = batches + batch * (4 + pointers)
             q, k, v, y = advance(tensors, offsets, 1)
             here = advance((block.scores,) + operands + (block.scores,), offsets + 4, 1)
             here = advance(here, steps + 2 * pointers, first)

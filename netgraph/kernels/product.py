@@ -116,10 +116,8 @@ def _pack_panels(
     terms, columns, term_step, column_step, panels, width = sizes
     for item in range(start, stop):
         batch, panel = divmod(item, panels)
-        source, target = (
-            b + (batches[batch] + panel * width * column_step),
-            packed + item * terms * width,
-        )
+        source = b + (batches[batch] + panel * width * column_step)
+        target = packed + item * terms * width
         used = min(width, columns - panel * width)
         for column in range(0, used, lanes(b)):
             if column_step == 1:
@@ -360,11 +358,9 @@ def multiply(
     """`outputs` are the epilogue's operands and the result, each as [*batch, rows, columns]."""
     *batch_shape, rows, columns = outputs[-1].shape
     batches, itemsize, width = math.prod(batch_shape), shape.dtype.itemsize, shape.columns
-    tiles, panels, line = (
-        ceil_div(rows, shape.rows),
-        ceil_div(columns, width),
-        CACHE_LINE // itemsize,
-    )
+    tiles = ceil_div(rows, shape.rows)
+    panels = ceil_div(columns, width)
+    line = CACHE_LINE // itemsize
     if right.buffer.dtype != shape.dtype:
         shape = shape._replace(weights=right.buffer.dtype)
     tap_count = left.tap_count or left.taps.size

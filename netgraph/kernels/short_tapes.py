@@ -79,10 +79,8 @@ def launch_short_tapes(
                     word, move = row_bytes + offsets[word.memory] + word.offset, (1, 0)
                 elif isinstance(word, Buffer) and word.memory in stand_ins:
                     whole = stand_ins[word.memory]
-                    word, move = (
-                        word.within(whole.memory),
-                        (0, whole.strides[0] * whole.dtype.itemsize),
-                    )
+                    word = word.within(whole.memory)
+                    move = (0, whole.strides[0] * whole.dtype.itemsize)
                 words.append(word)
                 moves.append(move)
             first_words.append(len(words))

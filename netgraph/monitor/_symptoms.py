@@ -91,10 +91,8 @@ class Symptoms:
         for write, series in self._series.items():
             total = series._at(NEVER)
             if signs := [sign for check in checks for sign in check(series, total)]:
-                sign, onsets = (
-                    min(signs, key=lambda s: (not s.is_fault, s.step)),
-                    series._history.onsets,
-                )
+                sign = min(signs, key=lambda s: (not s.is_fault, s.step))
+                onsets = series._history.onsets
                 step = max(int(sign.step), min(onsets))
                 finding = finding_at(write, sign.kind, sign.message, is_fault=bool(sign.is_fault))
                 finding.step = step if sign.began == NEVER else int(sign.began)

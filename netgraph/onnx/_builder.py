@@ -83,10 +83,8 @@ class Builder:
     def nodes(self, op_type: str, *inputs: str, outputs: int, **attributes: Any) -> list[str]:
         given = list(itertools.dropwhile(lambda name: not name, inputs[::-1]))[::-1]
         domain, _, op_type = op_type.rpartition(".")
-        made, name = (
-            [self.fresh(op_type) for _ in range(outputs)],
-            self.node_names.fresh(self._node_name),
-        )
+        made = [self.fresh(op_type) for _ in range(outputs)]
+        name = self.node_names.fresh(self._node_name)
         node = helper.make_node(op_type, given, made, name, domain=domain or None)
         for key, value in attributes.items():
             if (value := _attribute(value)) is not None:

@@ -66,8 +66,10 @@ def conditional(node: Node, translation: Translation, subgraph: Subgraph) -> Non
 
 def _either(one: TypeProto | None, other: TypeProto | None) -> TypeProto | None:
     """The type of what may be either."""
-    if one is None or other is None or one == other:
-        return one and other and one
+    if one is None or other is None:
+        return None
+    if one == other:
+        return one
     ranks = {
         len(e.shape) if (e := declaration_of(each)) and e.shape else 0 for each in (one, other)
     }

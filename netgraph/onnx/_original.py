@@ -209,9 +209,8 @@ class Original:
         if is_apart(tensor := constant_of(node)) and tensor:
             store_in(tensor, builder.contents[node.output[0]])
         builder.written.append(node)
-        if not builder.checks(
-            len(builder.written) - 1
-        ):  # in this opset, or for the dtypes that it now has
+        # It may not be valid in this opset, or for the dtypes that it now has.
+        if not builder.checks(len(builder.written) - 1):
             del builder.written[-1]
             return None
         return {blobs[old]: new for old, new in made.items() if old in blobs}
@@ -225,10 +224,8 @@ class Original:
         taken: Collection[str],
     ) -> str:
         """A value for a constant input that the node's ops hold as an argument."""
-        array, schema = (
-            self._translation.constants[name],
-            schema_of(reader.op_type, "", builder.opset),
-        )
+        array = self._translation.constants[name]
+        schema = schema_of(reader.op_type, "", builder.opset)
         dtype = builder.dtype_of(names.get(reader.input[0], "")) if reader.input else None
         if schema and dtype is not None and is_float(array.dtype) and name in reader.input:
             formal = schema.inputs[min(list(reader.input).index(name), len(schema.inputs) - 1)]

@@ -40,10 +40,8 @@ class SampleTypes:
         self.state.update((name, found.get(name)) for name in each.writes)
 
     def _results(self, each: Instruction, used: Sequence[str], so_far: NetDef | None) -> State:
-        lowering, inputs = (
-            self._lowering,
-            {name: self.state.get(name) for name in each.origin.inputs},
-        )
+        lowering = self._lowering
+        inputs = {name: self.state.get(name) for name in each.origin.inputs}
         if all(inputs.values()):
             lowering.written = {name: value for name, value in inputs.items() if value}
             if lowering.add(each):

@@ -94,8 +94,7 @@ class Translator:
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         made = [name for node in graph.node for name in node.output]
         names = [*given_to(graph), *made]
-        if not all(isinstance(name, str) for name in (*names, graph.name)):
-            raise FileError("a name is not UTF-8")
+        _require_text(*names, graph.name)
         self.translation = translation = Translation(names)
         self.fallen_back: list[str] = []
         self._inference = Inference(translation.types, translation.constants)
@@ -177,8 +176,7 @@ class Translator:
 
     def _resolved(self, node: NodeProto, scope: _Scope) -> NodeProto:
         """It names blobs, and holds the attributes that its function was called with."""
-        if not (isinstance(node.name, str) and isinstance(node.op_type, str)):
-            raise FileError("a name is not UTF-8")
+        _require_text(node.name, node.op_type)
         inputs = list(map(scope.blob, node.input))
         if not scope.depth:
             for name in node.output:
@@ -186,8 +184,7 @@ class Translator:
                     raise FileError(f"the tensor {name!r} is made twice")
             if not node.domain:
                 return node
-        if not all(isinstance(name, str) for name in node.output):
-            raise FileError("a name is not UTF-8")
+        _require_text(*node.output)
         fresh = self.translation.names.fresh
         resolved = NodeProto(
             op_type=node.op_type,
@@ -312,8 +309,7 @@ class Translator:
     ) -> Body:
         translation = self.translation
         inner = scope.nested(blobs=collections.ChainMap({}, scope.blobs), promised={})
-        if not all(isinstance(name, str) for name in (*given_to(graph), graph.name)):
-            raise FileError("a name is not UTF-8")
+        _require_text(*given_to(graph), graph.name)
         inner.blobs.update((n, translation.names.fresh(scope.prefixed(n))) for n in given_to(graph))
         for name, tensor in initializers_of(graph).items():
             self._add_initializer(inner.blobs[name], tensor, is_constant=True)
@@ -325,6 +321,12 @@ class Translator:
             self._translate(node, inner)
         net, translation.ops = NetDef(name=graph.name, op=translation.ops), outer_ops
         return Body(net, inputs, [inner.blob(each.name) for each in graph.output])
+
+
+def _require_text(*names: str | bytes) -> None:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    if not all(isinstance(name, str) for name in names):
+        raise FileError("a name is not UTF-8")
 
 
 def _apply(converter: Converter, node: Node) -> None:

@@ -101,10 +101,8 @@ class OpContext:
         return self.state, {name: _on_host(*each) for name, each in self._tensors.items()}
 
     def restore(self, saved: tuple[Any, ...]) -> None:
-        self.state, self._tensors = (
-            saved[0],
-            {name: (CPU, data.copy()) for name, data in saved[1].items()},
-        )
+        self.state = saved[0]
+        self._tensors = {name: (CPU, data.copy()) for name, data in saved[1].items()}
 
     def blob_names(self) -> list[str]:
         return self._net.store.names()

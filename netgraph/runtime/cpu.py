@@ -20,10 +20,8 @@ class CpuTape(Tape):
         self._code = code
         self._kernels = [address_of(key) for key in code.kernels]
         self._words, self._signal = np.zeros(len(code.bases), np.int64), np.zeros(1, np.int64)
-        self._word_bases, self._word_numbers = (
-            code.bases.astype(np.intp),
-            code.numbers.astype(np.intp),
-        )
+        self._word_bases = code.bases.astype(np.intp)
+        self._word_numbers = code.numbers.astype(np.intp)
         self._addends = np.zeros_like(self._words)
         self._walk = pool_of(code.threads).walker(self._words, self._signal)
         self._regions: list[Storage] = []

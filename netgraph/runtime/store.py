@@ -122,10 +122,8 @@ class Store:
         """Give a blob new storage, which holds its value."""
         self.births += blob.key is None
         blob.clear()
-        blob.type, blob.key = (
-            (tensor if type(tensor) is TensorType else TensorType(*tensor.key)),
-            tensor.key,
-        )
+        blob.type = tensor if type(tensor) is TensorType else TensorType(*tensor.key)
+        blob.key = tensor.key
         self._attach(blob, device, storage)
         blob.current = (device,)
         blob.version += 1

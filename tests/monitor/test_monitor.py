@@ -5,6 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 from rich.console import Console
 
 from netgraph import core, workspace
@@ -51,6 +54,20 @@ def test_samples_merge_exactly_into_a_bounded_history():
     assert [period.samples for period in series.history] == [8] * 37 + [4]
     assert series.history[1][:2] == (16, 30)
     assert series.history[1].statistics.max == np.max(sampled[8:16])
+
+
+@given(st.lists(hnp.arrays(np.float32, st.integers(0, 300)), min_size=1, max_size=4))
+def test_histograms_of_any_values_merge_exactly(samples):
+    net, space = core.Net("any"), workspace.Workspace()
+    net.Copy("x", "y")
+    WatchBlobs("y")(net)
+    with Monitor(net, space) as monitor:
+        for x in samples:
+            space.feed_blob("x", x)
+            space.run_net_once(net)
+    found, expected = monitor["y"].total, Statistics.of(np.concatenate(samples))
+    np.testing.assert_equal(found.histogram(), expected.histogram())
+    assert found.zeros == expected.zeros
 
 
 def memory_in_use():

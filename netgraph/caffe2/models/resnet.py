@@ -46,10 +46,8 @@ class ResNetBuilder:
         pad: int = 0,
     ) -> Any:
         self.comp_idx += 1
-        name, sizes = (
-            f"comp_{self.comp_count}_conv_{self.comp_idx}",
-            (in_filters, out_filters, kernel),
-        )
+        name = f"comp_{self.comp_count}_conv_{self.comp_idx}"
+        sizes = (in_filters, out_filters, kernel)
         self.prev_blob = self._conv(
             self.prev_blob, name, *sizes, stride=stride, group=group, pad=pad
         )

@@ -115,10 +115,8 @@ def _epilogue_functions(finish: CompiledEpilogue, width: int) -> tuple[Any, Any]
         def lower(context: Any, b: Any, signature: Any, values: Any) -> None:
             sums, first_row, rows, first_column, columns = values[2:]
             # Two registers at once, since an epilogue is one long chain of dependent steps.
-            vector, at_row = (
-                Lanes(b, math.gcd(width, 2 * LANES)),
-                rows_of(b, *values[:2]),
-            )
+            vector = Lanes(b, math.gcd(width, 2 * LANES))
+            at_row = rows_of(b, *values[:2])
 
             def finish_vector(column: Any, mask: Any) -> None:
                 place = b.add(first_column, column)

@@ -139,10 +139,8 @@ def tile_function(vectors: int) -> Any:
     ) -> Any:  # fmt: skip
         def lower(context: Any, b: Any, signature: Any, values: Any) -> None:
             x, row_offsets, x_zero, runs, packed, panel, upcoming, result = values
-            runs, packed = (
-                Runs(*cgutils.unpack_tuple(b, runs)),
-                Packed(*cgutils.unpack_tuple(b, packed)),
-            )
+            runs = Runs(*cgutils.unpack_tuple(b, runs))
+            packed = Packed(*cgutils.unpack_tuple(b, packed))
             vector = Lanes(b, LANES)
             offsets = [b.load(b.gep(row_offsets, [I64(row)])) for row in range(ROWS)]
             minus_zero = vector.splat(b.neg(b.zext(b.load(x_zero), I32)))

@@ -98,20 +98,16 @@ def _forward_kernel(scheme: Scheme, shape: TileShape, finish: CompiledEpilogue) 
             for panel in range(first_panel, first_panel + work.item_panels, work.together):
                 panels = weights + (group * work.panels + panel) * points * panel_size
                 for point in range(points):
-                    left_side, result = (
-                        inputs + point * work.input_stride,
-                        products + point * work.product_stride,
-                    )
+                    left_side = inputs + point * work.input_stride
+                    result = products + point * work.product_stride
                     for each in range(work.together):
                         here_at = each * points + point
                         next_at = here_at + points
                         if each + 1 == work.together:
                             next_at = point + 1 if point + 1 < points else here_at + 1
-                        right, upcoming, row = (
-                            panels + here_at * panel_size,
-                            panels + next_at * panel_size,
-                            0,
-                        )
+                        right = panels + here_at * panel_size
+                        upcoming = panels + next_at * panel_size
+                        row = 0
                         for part in range(parts):
                             rows = np.int64(np.uint32((part + 1) * count) // np.uint32(parts)) - row
                             tile(

@@ -29,9 +29,7 @@ def eye_like(node: Node) -> None:
 def hardmax(node: Node) -> None:
     (x,), axis = node.inputs, node["axis"]
     rows, axis = (node.step("Flatten", x, axis=axis), 1) if node.version < 13 else (x, axis)
-    first, depth = (
-        node.step("ArgMax", rows, axis=axis, keepdims=False),
-        node.step("Shape", rows, axes=[axis]),
-    )
+    first = node.step("ArgMax", rows, axis=axis, keepdims=False)
+    depth = node.step("Shape", rows, axes=[axis])
     marks = node.step("OnnxOneHot", first, depth, node.constant([0, 1], node.dtype()), axis=axis)
     node.emit("ResizeLike", [marks, x])

@@ -60,10 +60,8 @@ def dropout(node: Node) -> None:
             keep = node.constant(1, bool if node.version >= 10 else node.dtype())
             node.emit("Expand", [keep, node.step("Shape", x)], node.outputs[1:])
     elif training is not None and (not node.input(1) or (ratio is not None and ratio.size == 1)):
-        share, outputs = (
-            0.5 if ratio is None else float(ratio.item()),
-            [node.output(0), node.output(1)],
-        )
+        share = 0.5 if ratio is None else float(ratio.item())
+        outputs = [node.output(0), node.output(1)]
         node.emit("Dropout", [x], outputs, ratio=share, random_seed=_seed(node))
     else:
         _dropout_by_inputs(node)

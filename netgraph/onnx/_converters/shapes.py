@@ -122,9 +122,8 @@ def pad(node: Node) -> None:
 @converts("Gather")
 def gather(node: Node) -> None:
     indices = node.value(1)
-    from_the_end = indices is not None and bool(
-        (indices < 0).any()
-    )  # no sparse gradient can say so
+    # A sparse gradient cannot name a row from the end.
+    from_the_end = indices is not None and bool((indices < 0).any())
     node.emit("Gather", axis=node["axis"], wrap_indices=True, dense_gradient=from_the_end or None)
 
 

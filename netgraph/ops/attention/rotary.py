@@ -59,11 +59,8 @@ class RotaryEmbedding(Operator):
         shape, time = self._heads(x, cos.shape[1])
         require(2 * cos.shape[1] <= shape[3], f"a head of {shape[3]} has no {cos.shape[1]} pairs")
         require_dtype("positions", positions, INDICES)
-        fits = positions.shape[1:] in ((), (shape[time],)) and positions.shape[:1] in (
-            (),
-            (1,),
-            shape[:1],
-        )
+        examples, steps = positions.shape[:1], positions.shape[1:]
+        fits = examples in ((), (1,), shape[:1]) and steps in ((), (shape[time],))
         require(
             fits, f"positions must have shape [{shape[0]} or 1, {shape[time]}], or give the first"
         )
@@ -79,10 +76,8 @@ class RotaryEmbedding(Operator):
             first, steps = reshape(graph, positions, (positions.size, 1)), iota(graph, shape[time])
             positions = elementwise(graph, lambda first, at: cast(first, INT64) + at, first, steps)
         positions = in_range(graph, "position", positions, 0, rows)
-        side, spread = (
-            4 if self.interleaved else 3,
-            with_extent((positions.shape[0], 1, 1, pairs), time, shape[time]),
-        )
+        side = 4 if self.interleaved else 3
+        spread = with_extent((positions.shape[0], 1, 1, pairs), time, shape[time])
         angles = [
             reshape(graph, take(graph, each, positions), (*spread[:side], 1, *spread[side:]))
             for each in tables

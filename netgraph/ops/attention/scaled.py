@@ -112,11 +112,9 @@ class _Attending(Operator):
         q, k, _, mask, bias, starts = inputs
         if not (mask.size or bias.size or self.causal):
             return None
-        total, queries, keys = (
-            bias if bias.size else graph.constant(0, q.dtype),
-            q.shape[2],
-            k.shape[2],
-        )
+        total = bias if bias.size else graph.constant(0, q.dtype)
+        queries = q.shape[2]
+        keys = k.shape[2]
         if mask.size:
             total = elementwise(
                 graph, masked, total, self._real_keys(graph, mask, q.shape[0], keys)

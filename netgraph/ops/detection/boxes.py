@@ -144,10 +144,8 @@ class BBoxTransform(BoxOperator):
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
         rois = np.array([[0, 2, 4, 20, 40], [1, 0, 9, 30, 12], [1, 5, 5, 6, 6]], "f4")
-        deltas, info = (
-            rng.normal(size=(3, 8)).astype("f4"),
-            np.array([[31, 51, 2], [40, 30, 1]], "f4"),
-        )
+        deltas = rng.normal(size=(3, 8)).astype("f4")
+        info = np.array([[31, 51, 2], [40, 30, 1]], "f4")
         yield Sample(rois, deltas, info, weights=[2.0, 2.0, 1.0, 1.0], outputs=2)
         yield Sample(rois[:, 1:], deltas, info[:1], apply_scale=0, legacy_plus_one=0, outputs=2)
         yield Sample(rois[:0], deltas[:0], info, outputs=2)

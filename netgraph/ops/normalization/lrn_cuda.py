@@ -87,11 +87,9 @@ def lrn_kernel(dtype: np.dtype, result: Result, inverse_power: Any, threads: int
             cuda.syncthreads()
             if backward:
                 for c in range(member, stop, teams.size):
-                    at, below, above = (
-                        first + c * plan.step,
-                        min(w.after, c),
-                        min(w.before, last - c),
-                    )
+                    at = first + c * plan.step
+                    below = min(w.after, c)
+                    above = min(w.before, last - c)
                     total = (
                         w.weight * w.beta * window_sum(shares, at, plan.step, below, above, False)
                     )

@@ -78,10 +78,8 @@ class RMSNormalization(_RootMeanSquare):
     def to_onnx(self, onnx: Exporter, inputs: Sequence[str]) -> Sequence[str]:
         (x, scale), tensor = inputs, onnx.type_of(inputs[0])
         wide = onnx.node("Cast", x, to=computed_as(tensor.dtype))
-        axes, epsilon = (
-            onnx.constant(self._axes(tensor), INT64),
-            onnx.constant(self.epsilon, computed_as(tensor.dtype)),
-        )
+        axes = onnx.constant(self._axes(tensor), INT64)
+        epsilon = onnx.constant(self.epsilon, computed_as(tensor.dtype))
         mean = onnx.node("ReduceMean", onnx.node("Mul", wide, wide), axes)
         inverse = onnx.node("Reciprocal", onnx.node("Sqrt", onnx.node("Add", mean, epsilon)))
         normal, inverse = (
@@ -123,13 +121,9 @@ class RMSNormalizationGradient(_RootMeanSquare):
     def reference(self, dy: Any, x: Any, scale: Any) -> Any:
         inverse = self._reference_inverse(x)
         normal, g = x * inverse, dy * scale
-        dx = inverse * (
-            g
-            - normal
-            * (g * normal).sum(self._axes(x), keepdims=True)
-            / count_over(x.shape, self._axes(x))
-        )
-        return dx, sum_to_reference(dy * normal, scale.shape)
+        axes = self._axes(x)
+        mean = (g * normal).sum(axes, keepdims=True) / count_over(x.shape, axes)
+        return inverse * (g - normal * mean), sum_to_reference(dy * normal, scale.shape)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:

@@ -53,10 +53,8 @@ class Lars(Operator):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        (x, dx), scalars = (
-            rng.standard_normal((2, 3, 4), np.float32),
-            np.array([[0.1], [2], [9]], "f4"),
-        )
+        x, dx = rng.standard_normal((2, 3, 4), np.float32)
+        scalars = np.array([[0.1], [2], [9]], "f4")
         yield Sample(x, dx, *scalars, offset=0.3)
         yield Sample(x[:0], dx[:0], *scalars)
         yield Sample(x, dx[1:], *scalars, error="dX must have shape")

@@ -132,10 +132,8 @@ class QuantizeLinear(Scaled):
         ]
 
     def reference(self, x: np.ndarray, scale: np.ndarray, zero: np.ndarray | None = None) -> Any:
-        dtype, precision = (
-            self._level_dtype(*[zero] * (zero is not None)),
-            self._precision(x, scale),
-        )
+        dtype = self._level_dtype(*[zero] * (zero is not None))
+        precision = self._precision(x, scale)
         steps = np.float32(x.astype(precision) / self.spread_array(scale, x).astype(precision))
         limits = ml_dtypes.finfo(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)
         if not is_float(dtype):

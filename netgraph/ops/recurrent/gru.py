@@ -78,10 +78,8 @@ class GRU(Recurrent):
         records: Sequence[Buffer],
     ) -> None:
         emit, (h,), (width, size) = timeline.emit, states, given.r.shape
-        hidden, reset = (
-            emit.temporary(projected.shape[1:], h.dtype),
-            emit.temporary(h.shape, h.dtype),
-        )
+        hidden = emit.temporary(projected.shape[1:], h.dtype)
+        reset = emit.temporary(h.shape, h.dtype)
         bias, early = given.b[width:], width if self.linear_before_reset else 2 * size
         for t in timeline.steps:
             emit.matmul(h, given.r[:early].T, hidden[:, :early], plus(bias[:early]))

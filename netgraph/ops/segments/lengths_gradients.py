@@ -46,10 +46,8 @@ class _Spread(ByRole):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         given, count = self.by_role(inputs), outputs[0].shape[0]
-        dy, ids = (
-            given["dY"],
-            segment_ids(emit, checked_offsets(emit, given["lengths"], count), count),
-        )
+        dy = given["dY"]
+        ids = segment_ids(emit, checked_offsets(emit, given["lengths"], count), count)
         if self.averages:
             dy = emit.temporary(dy.shape, dy.dtype)
             divide_rows(emit, given["dY"], given["lengths"], dy)

@@ -144,10 +144,8 @@ class UnpackSegments(_Padded):
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         (lengths, x), (y,) = inputs, outputs
-        offsets, picks = (
-            self._offsets(emit, lengths, x.shape[1]),
-            emit.temporary(y.shape[:1], INT64),
-        )
+        offsets = self._offsets(emit, lengths, x.shape[1])
+        picks = emit.temporary(y.shape[:1], INT64)
         emit.for_each(_padded_places, lengths.size, offsets, x.shape[1], picks, cost=x.shape[1] + 1)
         copy_rows(emit, x, picks, y)
 
@@ -228,10 +226,8 @@ class ReversePackedSegs(Operator):
             return where(t < length, length - 1 - t, t) * batch + example
 
         check_lengths(emit, lengths[0], steps)
-        picks, times = (
-            emit.temporary([steps, batch], INT64),
-            counting(emit, steps).reshape(steps, 1),
-        )
+        picks = emit.temporary([steps, batch], INT64)
+        times = counting(emit, steps).reshape(steps, 1)
         emit.map(source_row, [times, counting(emit, batch), *lengths], [picks])
         copy_rows(emit, x, picks, outputs[0])
 

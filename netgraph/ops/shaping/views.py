@@ -104,10 +104,8 @@ class Reshape(_Reshaping):
         x = inputs[0]
         old = onnx.node("Shape", x)
         if self.shape is None:
-            shape, old = (
-                onnx.node("Cast", inputs[1], to=INT64),
-                onnx.node("CastLike", old, inputs[1]),
-            )
+            shape = onnx.node("Cast", inputs[1], to=INT64)
+            old = onnx.node("CastLike", old, inputs[1])
         else:
             shape = onnx.constant(self.shape, INT64)
         return [onnx.node("Reshape", x, shape), old]

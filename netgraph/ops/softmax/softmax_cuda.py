@@ -18,11 +18,9 @@ _LONGEST_RUN = 256  # in one thread. Longer rows are better shared between block
 @kernel_factory
 def softmax_kernel(dtype: np.dtype, logarithmic: bool, threads: int) -> CudaKernel:
     element, lowest, zero = dtype.type, dtype.type(-np.inf), dtype.type(0)
-    larger, team_max, team_sum = (
-        combiner("max", dtype),
-        team_fold("max", dtype),
-        team_fold("sum", dtype),
-    )
+    larger = combiner("max", dtype)
+    team_max = team_fold("max", dtype)
+    team_sum = team_fold("sum", dtype)
 
     def softmax(
         x: Matrix, y: Matrix, peaks: Matrix, totals: Matrix, shape: tuple[int, ...], teams: Teams

@@ -81,11 +81,9 @@ class DenseFromSparse(SparseOperator):
         return [TensorType(layout.shape, layout.dtype)]
 
     def bind(self, emit: Emitter, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
-        (values, columns, _), rows, (y,) = (
-            parts_of(inputs[0]),
-            row_indices(emit, inputs[0]),
-            outputs,
-        )
+        values, columns, _ = parts_of(inputs[0])
+        rows = row_indices(emit, inputs[0])
+        (y,) = outputs
         emit.fill(y, 0)
         emit.for_each(_scatter_entry, values.size, values, columns, rows, y.shape[1], y, cost=2)
 

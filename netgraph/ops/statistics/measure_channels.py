@@ -80,11 +80,9 @@ def _measure_channels(
         )
         for lane in range(min(_LANES, channels - first)):
             own, result = found + lane, moments + (block * channels + first + lane) * MOMENTS
-            finite, total, scale = (
-                np.float64(own[_FINITE]),
-                np.float64(own[_TOTAL]),
-                np.float64(own[_SCALE]),
-            )
+            finite = np.float64(own[_FINITE])
+            total = np.float64(own[_TOTAL])
+            scale = np.float64(own[_SCALE])
             clear(result)
             if finite:
                 spread = max(own[_SQUARES] - total * total / finite, 0.0) / scale**2
@@ -115,10 +113,8 @@ def measure_channels(emit: Any, x: Buffer, axis: int, result: Buffer) -> None:
     channels, others = x.shape[axis], [at for at in range(x.ndim) if at != axis]
     rows = math.prod(x.shape[at] for at in others)
     x, blocks = emit.dense(x.transpose(*others, axis)), ceil_div(rows, _ROWS)
-    moments, found = (
-        emit.temporary([blocks, channels, MOMENTS], FLOAT64),
-        emit.scratch(_FOUND, FLOAT32),
-    )
+    moments = emit.temporary([blocks, channels, MOMENTS], FLOAT64)
+    found = emit.scratch(_FOUND, FLOAT32)
     items = blocks * ceil_div(channels, _LANES)
     emit.launch(_measure_channels, items, x, rows, channels, moments, found, cost=5 * _ROWS)
     emit.launch(_merge_channels, channels, moments, blocks, channels, result, cost=10 * blocks + 10)

@@ -52,10 +52,8 @@ def _widen_if_finite(low: Any, high: Any, x: Any) -> Any:
 
 def _add_if_finite(total: Any, squares: Any, finite: Any, x: Any, scale: Any, offset: Any) -> Any:
     good, deviation = is_finite(x), fma(x, scale, offset)
-    total, squares = (
-        where(good, total + deviation, total),
-        where(good, fma(deviation, deviation, squares), squares),
-    )
+    total = where(good, total + deviation, total)
+    squares = where(good, fma(deviation, deviation, squares), squares)
     return total, squares, count_if(finite, good)
 
 

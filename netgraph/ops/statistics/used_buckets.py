@@ -28,7 +28,8 @@ _END = 2**31 - 1
 def _levels_in_use(moments: Pointer, buckets: Pointer) -> tuple[int, int]:
     """The range of buckets that holds every count of either sign. Most of a record goes unread."""
     peak = np.float32(max(moments[MAXIMUM], -moments[MINIMUM], 0.0))
-    low = high = min((np.int64(peak.view(np.uint32)) >> BUCKET_SHIFT) % NEGATIVE + 2, NEGATIVE)
+    top = int(np.int64(peak.view(np.uint32)) >> BUCKET_SHIFT) % NEGATIVE
+    low = high = min(top + 2, NEGATIVE)  # with one to spare, for a peak that a log has rounded
     left = moments[FINITE] - moments[ZEROS]
     while low and left > 0:
         low -= 1

@@ -41,10 +41,7 @@ class _BlockShuffle(ExportedAsIs):
         require(x.ndim == 4, "X must have the axes N, C, H, W")
         split, _, merged = self.steps(x.shape)
         divides = math.prod(split[1:]) == math.prod(x.shape[1:])
-        require(
-            divides,
-            f"X does not divide into blocks of {self.blocksize}",
-        )
+        require(divides, f"X does not divide into blocks of {self.blocksize}")
         return [x.like(merged)]
 
     def expand(self, graph: Graph, inputs: Sequence[Value]) -> Sequence[Value]:

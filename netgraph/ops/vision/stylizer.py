@@ -84,10 +84,8 @@ class StylizerPreprocess(Operator):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        x, mean = (
-            rng.integers(256, size=(2, 3, 5, 4), dtype=UINT8),
-            np.array([104, 117, 123.5], "f4"),
-        )
+        x = rng.integers(256, size=(2, 3, 5, 4), dtype=UINT8)
+        mean = np.array([104, 117, 123.5], "f4")
         yield Sample(x, mean, noise_std=0.0)
         yield Sample(x[:0], mean, noise_std=0.0)
         yield Sample(x[..., :3], mean, error="N, H, W, 4")
@@ -130,10 +128,8 @@ class StylizerDeprocess(Operator):
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterable[Sample]:
-        x, mean = (
-            rng.normal(0, 150, (2, 3, 4, 5)).astype(FLOAT32),
-            np.array([104, 117, 123.5], "f4"),
-        )
+        x = rng.normal(0, 150, (2, 3, 4, 5)).astype(FLOAT32)
+        mean = np.array([104, 117, 123.5], "f4")
         yield Sample(x, mean)
         yield Sample(x[:0], mean)
         yield Sample(x, mean[:2], error="3 values")

@@ -188,10 +188,8 @@ class DeformConv(Windowed):
         (x, w, offset, mask), (batch, size, channels) = inputs, self.parts(inputs[0])
         window, rank, images = self.window(size, w.shape[2:]), len(size), batch * self.offset_group
         points = window.taps * math.prod(window.output)
-        shifts, positions = (
-            reshape(graph, offset, (images, *window.kernel, rank, *window.output)),
-            [],
-        )
+        shifts = reshape(graph, offset, (images, *window.kernel, rank, *window.output))
+        positions = []
         for axis, (kernel, stride, dilation, before, count) in enumerate(zip(*window, strict=True)):
             position = elementwise(
                 graph,
