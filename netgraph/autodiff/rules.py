@@ -33,9 +33,14 @@ class Rule(Backward):
     """`apply` fills `ops` and `input_gradients`, and leaves no name held."""
 
     def __init__(
-        self, op: OperatorDef, output_gradients: Sequence[Gradient | None], names: GradientNames
+        self,
+        op: OperatorDef,
+        output_gradients: Sequence[Gradient | None],
+        names: GradientNames,
+        side_results: bool,
     ) -> None:
         super().__init__(op, output_gradients)
+        self._follows_side_results = side_results
         self.x = [_Overwritten(name) if name in self.y else name for name in self.x]
         self._names = names
         self._dx: dict[int, str] = {}

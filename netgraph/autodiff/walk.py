@@ -28,13 +28,19 @@ def seeds_of(ys: Any) -> Seeds:
 
 
 def backward_pass(
-    ops: Sequence[OperatorDef], seeds: Seeds, skip: int = 0, mark_all: bool = True
+    ops: Sequence[OperatorDef],
+    seeds: Seeds,
+    skip: int = 0,
+    mark_all: bool = True,
+    side_results: bool = True,
 ) -> tuple[list[OperatorDef], dict[str, Gradient]]:
     """The gradient ops, and {blob: its gradient}. A name written twice has its first value's.
 
-    Without `mark_all`, only the ops of built-in rules are sure to have `is_gradient_op`.
+    Without `mark_all`, only the ops of built-in rules are sure to have `is_gradient_op`. Without
+    `side_results`, the gradient of an output such as a saved mean is passed over.
     """
     walk = _Walk(list(ops), GradientNames())
+    walk.side_results = side_results
     for op, reads, writes in walk.steps:
         if not op.is_gradient_op:
             walk.names.protect(_blobs([*reads, *writes]))
@@ -61,6 +67,7 @@ class _Walk:
         later_writer: Callable[[str], Origin | None] = lambda name: None,
     ) -> None:
         self.ops, self.names, self.later_writer = ops, names, later_writer
+        self.side_results = True
         self.added: list[OperatorDef] = []
         self.parts: dict[str, list[Gradient]] = {}
         """What the readers so far contribute to the value that each name has at this point."""
@@ -139,7 +146,7 @@ class _Walk:
 
     def _apply_rule(self, position: int) -> None:
         op = self.ops[position]
-        rule = Rule(op, [self._finish(name) for name in op.output], self.names)
+        rule = Rule(op, [self._finish(name) for name in op.output], self.names, self.side_results)
         rule.apply(position)
         needed = {name for added in rule.ops for name in added.input}
         needed.update(name for gradient in rule.input_gradients for name in blobs_of(gradient))

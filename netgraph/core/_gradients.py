@@ -39,9 +39,15 @@ class GradientRegistry:
     def GetGradientForOp(
         cls, op: OperatorDef, g_output: Sequence[Any]
     ) -> tuple[list[OperatorDef], list[Any]]:
-        """The gradient ops of one op, and the gradient of each of its inputs."""
+        """The gradient ops of one op, and the gradient of each of its inputs.
+
+        Caffe2's callers name a gradient for every output, and feed only the main one. So if all
+        are named, those of side results, such as a saved mean, are passed over.
+        """
         seeds = {y: dy for y, dy in zip(op.output, g_output, strict=False) if dy is not None}
-        ops, gradients = autodiff.backward_pass([op], autodiff.seeds_of(seeds))
+        ops, gradients = autodiff.backward_pass(
+            [op], autodiff.seeds_of(seeds), side_results=len(seeds) < len(op.output)
+        )
         return ops, [gradients.get(name) for name in op.input]
 
     @classmethod

@@ -31,6 +31,7 @@ class Backward:
         self.output_gradients = list(output_gradients)
         self.input_gradients: list[str | GradientSlice | None] = [None] * len(self.x)
         self.ops: list[OperatorDef] = []
+        self._follows_side_results = True
 
     def has_dy(self, index: int) -> bool:
         return index < len(self.y) and self.output_gradients[index] is not None

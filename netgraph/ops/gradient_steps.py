@@ -36,9 +36,14 @@ def dy_or_zeros(back: Backward, index: int) -> str:
     return back.add("ConstantFill", [back.y[index]], [zeros], like_input=True)
 
 
+def reaches_side_result(back: Backward, index: int) -> bool:
+    """Whether an output that Caffe2's rule passes over has a gradient to be reckoned with."""
+    return back._follows_side_results and back.has_dy(index)
+
+
 def refuse_gradients_from(back: Backward, first: int) -> None:
     """For side results, such as a saved mean, whose gradients would else be dropped in silence."""
     for index in range(first, len(back.y)):
-        if back.has_dy(index):
+        if reaches_side_result(back, index):
             name = back.y[index]
             raise GradientError(f"its output {name!r} can be watched, but not differentiated")

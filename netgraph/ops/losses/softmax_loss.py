@@ -20,6 +20,7 @@ from netgraph.ir.types import (
     require_shape,
 )
 from netgraph.ops.extents import matrix_shape
+from netgraph.ops.gradient_steps import reaches_side_result
 from netgraph.ops.losses.labels import (
     SMALLEST_PROBABILITY,
     check_labels,
@@ -38,12 +39,13 @@ _LARGEST_SURPRISE = -math.log(SMALLEST_PROBABILITY)
 def softmax_loss_gradient(back: Backward, **softmax: Any) -> None:
     """For an op that gives P and a loss. `softmax` has the arguments of the Softmax that P is."""
     p, parts = back.y[0], []
-    both = back.has_dy(0) and back.has_dy(1)
+    from_p = reaches_side_result(back, 0)
+    both = from_p and back.has_dy(1)
     if back.has_dy(1):
         dx = back.temporary("from_loss") if both else back.dx(0)
         inputs = [*back.x, p, back.dy(1)]
         parts.append(back.add(f"{back.op.type}Gradient", inputs, [dx], inherit=True))
-    if back.has_dy(0):
+    if from_p:
         dx = back.temporary("from_p") if both else back.dx(0)
         parts.append(back.add("SoftmaxGradient", [p, back.dy(0)], [dx], **softmax))
     if both:
