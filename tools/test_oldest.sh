@@ -17,7 +17,7 @@ with open("pyproject.toml", "rb") as file:
 wanted = list(project["dependencies"])
 for extra, requirements in project["optional-dependencies"].items():
     if extra not in ("cuda", "test"):  # .ci/cuda has the first
-        wanted += requirements
+        wanted += [each for each in requirements if not each.startswith(project["name"])]
 print("\n".join(wanted).replace(">=", "=="))
 PYTHON
 "$folder/bin/pip" install --quiet --disable-pip-version-check --requirement "$folder/oldest.txt" \
