@@ -15,7 +15,9 @@ from netgraph.ir.emitter import check_size
 from netgraph.ir.types import CODE_OF_DTYPE, SMALL_FLOATS, SMALL_INTEGERS, TensorType
 
 DTYPE_OF_ELEMENT: dict[int, np.dtype] = {
-    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in CODE_OF_DTYPE
+    element: dtype
+    for element in helper.get_all_tensor_dtypes()  # an older onnx lacks some of netgraph's
+    if (dtype := helper.tensor_dtype_to_np_dtype(element)) in CODE_OF_DTYPE
 }
 DATA_FIELDS = (
     *(each.name for each in onnx.TensorProto.DESCRIPTOR.fields if each.name.endswith("_data")),

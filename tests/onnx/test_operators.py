@@ -86,6 +86,7 @@ def test_a_power_of_integers_is_exact():
 
 
 def test_a_range_of_floats_has_the_length_that_it_has_in_onnx_runtime():
+    pytest.importorskip("onnxruntime", "1.30")  # 1.28 counts in float32
     model = parse("(float a, float b, float c) => (float[?] y) { y = Range(a, b, c) }")
     for bounds in np.array([[0, 0.3, 0.1], [-0.7, 1.1, 0.6], [0.1, 0.4, 0.1]], np.float32):
         assert_as_in_onnx_runtime(model, **dict(zip("abc", map(np.array, bounds), strict=True)))

@@ -34,6 +34,8 @@ def takes(op, arrays):
 
 
 def check_in_onnx_runtime(model, op, arrays):
+    if op.type == "DFT":
+        pytest.importorskip("onnxruntime", "1.28")  # 1.26 gets the inverse of one side wrong
     try:
         blobs = onnxruntime_blobs(
             model, {each.name: arrays[each.name] for each in model.graph.input}

@@ -59,11 +59,10 @@ class _Nodes:
         narrowed = (self.Cast(each, to=FLOAT32) for each in given)
         return self.NonMaxSuppression(*narrowed, [most if most > 0 else 2**31 - 1], *limits)
 
-    def counts(self, is_counted: str, dtype: np.dtype) -> str:
-        """Along the last axis."""
-        return self.Cast(
-            self.ReduceSum(self.Cast(is_counted, to=INT64), [-1], keepdims=0), to=dtype
-        )
+    def counts(self, is_counted: str, axis: int, dtype: np.dtype) -> str:
+        """ONNX Runtime 1.25 passes over a negative axis of an empty tensor."""
+        total = self.ReduceSum(self.Cast(is_counted, to=INT64), [axis], keepdims=0)
+        return self.Cast(total, to=dtype)
 
 
 def box_transform(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
@@ -79,7 +78,7 @@ def box_transform(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
     boxes = n.Div(n.Unsqueeze(n.pick(rois, [-4, -3, -2, -1]), [1]), scale)
     steps = n.Div(n.Reshape(deltas, [0, classes, 4]), list(map(float, op.weights)))
     moved = n.Concat(*n.moved(boxes, steps, size, float(op.legacy_plus_one)), axis=-1)
-    splits = n.counts(n.Equal(n.Unsqueeze(n.count_up_to(info, 0), [1]), images), n.dtype)
+    splits = n.counts(n.Equal(n.Unsqueeze(n.count_up_to(info, 0), [1]), images), 1, n.dtype)
     return [n.Reshape(n.Mul(moved, scale) if op.apply_scale else moved, [0, 4 * classes]), splits]
 
 
@@ -147,7 +146,7 @@ def detections(op: Any, onnx: Exporter, inputs: Sequence[str]) -> list[str]:
         n.GatherND(scores, places),
         n.GatherND(boxes, places),
         n.Cast(n.Sub(labels, int(not op.output_classes_include_bg_cls)), to=n.dtype),
-        n.counts(is_kept, n.dtype),
+        n.counts(is_kept, 1, n.dtype),
         n.Cast(n.Sub(n.pick(kept, 2), n.Gather(starts, n.pick(kept, 1))), to=INT32),
-        n.counts(n.And(n.Unsqueeze(is_kept, [1]), is_of_class), INT32),
+        n.counts(n.And(n.Unsqueeze(is_kept, [1]), is_of_class), 2, INT32),
     ]
