@@ -60,6 +60,7 @@ def main():
         for name, make, *limits in cases:
             page = Path(args.keep or scratch, f"{name}.html")
             if not page.exists():
+                page.parent.mkdir(parents=True, exist_ok=True)
                 net, start = make(), time.process_time()
                 diagnose(net, report=page)
                 seconds, megabytes = time.process_time() - start, peak_megabytes()
