@@ -44,8 +44,10 @@ FLOAT64_BY_DESIGN = {
     "Adam": "one bias correction, from an iteration count",
     "SparseAdam": "the same correction",
     "DecayAdagrad": "the same correction",
+    "SmartDecaySparseAdam": "the same powers, once for each row",
     **dict.fromkeys(
-        ("GaussianFill", "MSRAFill", "UniformFill", "XavierFill"), "53-bit draws, as on the CPU"
+        ("Float16UniformFill", "GaussianFill", "MSRAFill", "UniformFill", "XavierFill"),
+        "53-bit draws, as on the CPU",
     ),
     **dict.fromkeys(
         ("BBoxTransform", "Int8RoIAlign", "RoIAlign", "RoIAlignGradient", "RoIAlignMax", "RoIPool"),
