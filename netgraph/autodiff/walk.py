@@ -39,8 +39,7 @@ def backward_pass(
     Without `mark_all`, only the ops of built-in rules are sure to have `is_gradient_op`. Without
     `side_results`, the gradient of an output such as a saved mean is passed over.
     """
-    walk = _Walk(list(ops), GradientNames())
-    walk.side_results = side_results
+    walk = _Walk(list(ops), GradientNames(), side_results=side_results)
     for op, reads, writes in walk.steps:
         if not op.is_gradient_op:
             walk.names.protect(_blobs([*reads, *writes]))
@@ -65,9 +64,10 @@ class _Walk:
         ops: list[OperatorDef],
         names: GradientNames,
         later_writer: Callable[[str], Origin | None] = lambda name: None,
+        side_results: bool = True,
     ) -> None:
         self.ops, self.names, self.later_writer = ops, names, later_writer
-        self.side_results = True
+        self.side_results = side_results
         self.added: list[OperatorDef] = []
         self.parts: dict[str, list[Gradient]] = {}
         """What the readers so far contribute to the value that each name has at this point."""

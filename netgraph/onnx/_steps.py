@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netgraph.compiler.instruction import Instruction, parse_net
 from netgraph.ir.arguments import nested_nets
 from netgraph.ir.origin import OnnxNode
-from netgraph.ir.registry import parse_operator
+from netgraph.ir.registry import parse_quietly
 from netgraph.onnx._original import Untouched
 from netgraph.ops.control import Do
 from netgraph.proto import NetDef, OperatorDef
@@ -24,9 +24,7 @@ class Step(NamedTuple):
 def _opened(net: NetDef) -> Iterator[OperatorDef]:
     """With the ops of each Do in its place."""
     for op in net.op:
-        if any(nested_nets(op)) and isinstance(
-            parsed := parse_operator(op, None, lambda _: None), Do
-        ):
+        if any(nested_nets(op)) and isinstance(parsed := parse_quietly(op), Do):
             yield from _opened(parsed.bound(op.input, op.output))
         else:
             yield op

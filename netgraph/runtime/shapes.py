@@ -8,7 +8,7 @@ import numpy as np
 from netgraph.compiler.instruction import Instruction
 from netgraph.compiler.lowering import Lowering
 from netgraph.ir.origin import Origin
-from netgraph.ir.registry import OPERATORS, parse_operator
+from netgraph.ir.registry import OPERATORS, parse_quietly
 from netgraph.ir.types import TensorType, ValuesUnknown
 from netgraph.proto import NetDef
 from netgraph.runtime.evaluation import run_graph
@@ -39,7 +39,7 @@ def infer_ops(
             name not in unknown and (name in lowering.written or name in types) for name in op.input
         )
         if known and op.type in OPERATORS:
-            parsed = parse_operator(op, index, lambda notice: None)
+            parsed = parse_quietly(op, index)
             known = lowering.add(Instruction(parsed, origin, op.device_option, (), ()))
         else:
             known = False

@@ -21,7 +21,7 @@ from netgraph.ops.statistics.summary import (
 
 Counts = tuple[np.ndarray, np.ndarray]
 """Ascending int32 keys, `row * BUCKETS + bucket`, and their float64 counts."""
-_END = 2**31 - 1
+_PAST_EVERY_KEY = 2**31 - 1
 
 
 @inline
@@ -70,21 +70,23 @@ class UsedBuckets:
 
 @kernel
 def _merge_counts(start: int, stop: int, first: Any, second: Any, merged: Any) -> int:
-    """The keys of both end with `_END`. Returns how many were merged."""
+    """`first` and `second` are keys, counts and how many there are. Returns how many it merged."""
     i = j = listed = 0
-    while True:
-        left, right = first[0][i], second[0][j]
-        if left == _END and right == _END:
-            return listed
-        in_first, in_second = left <= right, right <= left
-        merged[0][listed] = min(left, right)
-        merged[1][listed] = first[1][i] * in_first + second[1][j] * in_second
-        i, j, listed = i + in_first, j + in_second, listed + 1
+    while i < first[2] or j < second[2]:
+        left = first[0][i] if i < first[2] else _PAST_EVERY_KEY
+        right = second[0][j] if j < second[2] else _PAST_EVERY_KEY
+        count = 0.0
+        if left <= right:
+            count, i = count + first[1][i], i + 1
+        if right <= left:
+            count, j = count + second[1][j], j + 1
+        merged[0][listed], merged[1][listed] = min(left, right), count
+        listed += 1
+    return listed
 
 
 def add_counts(first: Counts, second: Counts) -> Counts:
-    end, room = np.int32(_END), first[0].size + second[0].size
-    ended = [(np.append(keys, end), np.append(counts, 0.0)) for keys, counts in (first, second)]
+    room = first[0].size + second[0].size
     keys, counts = np.empty(room, INT32), np.empty(room)
-    listed = _merge_counts(1, *ended, (keys, counts))
+    listed = _merge_counts(1, (*first, first[0].size), (*second, second[0].size), (keys, counts))
     return keys[:listed].copy(), counts[:listed].copy()
